@@ -1,0 +1,34 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: lab test bench notebooks dev
+
+lab: $(VENV)/.has-core $(VENV)/.kernels  ## open the notebooks
+	$(BIN)/jupyter lab notebooks/01_gibbs_states.ipynb --ServerApp.root_dir=. $(LAB_OPTIONS)
+
+test: dev  ## lint, check types, and run the tests and the notebooks
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/python -m pytest
+
+bench: $(VENV)/.has-bench $(VENV)/.kernels  ## time qbmlab beside its peers; pick tables with ONLY="annealing ..."
+	$(BIN)/python -m benchmarks $(ONLY)
+
+notebooks: dev  ## remake the outputs saved in the notebooks
+	$(BIN)/python docs/render_notebooks.py
+
+dev: $(VENV)/.has-dev $(VENV)/.kernels
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --editable ".$(if $(filter core,$*),,[$*])"
+	touch $@
+
+# Numba's cache misses a change to a function that a kernel calls from another file.
+$(VENV)/.kernels: $(shell grep -rlE '@(kernel|inlined|intrinsic)' qbmlab --include='*.py') | $(BIN)/python
+	find qbmlab -name '*.nb[ci]' -delete
+	touch $@

@@ -1,0 +1,47 @@
+"""How every benchmark times a call and prints a table."""
+
+import os
+import statistics
+import time
+import tracemalloc
+from pathlib import Path
+
+import qbmlab.core.runtime
+
+qbmlab.core.runtime.QUIET_SECONDS = float("inf")  # no progress bars among the tables
+REFERENCE = Path(os.environ["QBMLAB_REFERENCE"]) if os.environ.get("QBMLAB_REFERENCE") else None
+
+
+def timed(call, budget=1.5):
+    """The median seconds of warm calls, and the last result. A call of over three seconds is timed once."""
+    times = []
+    while not times or (times[0] < 3 and (len(times) < 4 or sum(times[1:]) < budget) and len(times) < 200):
+        start = time.perf_counter()
+        result = call()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[1:] or times), result
+
+
+def peak_megabytes(call):
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return f"{peak / 1e6:,.0f} MB"
+
+
+def duration(seconds):
+    unit, scale = ("s", 1) if seconds >= 0.9995 else ("ms", 1e3) if seconds >= 0.9995e-3 else ("µs", 1e6)
+    return f"{seconds * scale:.3g} {unit}"
+
+
+def versus(ours, theirs):
+    ratio = theirs / ours
+    return {"qbmlab": duration(ours), "Peer": duration(theirs), "Ratio": f"{ratio:,.{int(ratio < 10)}f}×"}
+
+
+def print_table(rows):
+    for number, row in enumerate(rows):
+        if not number:
+            print("| " + " | ".join(row) + " |\n|" + " --- |" * len(row))
+        print("| " + " | ".join(map(str, row.values())) + " |", flush=True)

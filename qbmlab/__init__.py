@@ -1,0 +1,46 @@
+"""qbmlab: a workbench for quantum Boltzmann distributions.
+
+Names load on first use, so importing the package costs next to nothing.
+"""
+
+import importlib
+from typing import Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "core.checks": ["ConvergenceError", "TooLargeError"],
+    "core.distribution": ["Distribution"],
+    "core.estimate": ["Estimate"],
+    "core.model": ["clamp"],
+    "core.runtime": ["threads"],
+    "exact.gibbs": ["GibbsState", "gibbs_distribution", "gibbs_state"],
+    "problems.files": ["read_instance"],
+    "problems.generators": ["bimodal", "frustrated_loops", "wishart"],
+    "problems.instance": ["Instance"],
+    "samplers.boltzmann": ["BoltzmannSampler"],
+    "samplers.classical": [
+        "Neal",
+        "ParallelTemperingSampler",
+        "SimulatedAnnealingSampler",
+        "default_beta_range",
+    ],
+    "samplers.temperature": ["effective_beta"],
+}
+_HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
+_FOLDERS = ["panels", "plot"]
+
+__all__ = [*_HOME_OF, *_FOLDERS]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _FOLDERS:
+        return importlib.import_module(f"{__name__}.{name}")
+    if name not in _HOME_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOME_OF[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

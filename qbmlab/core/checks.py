@@ -1,0 +1,120 @@
+"""Argument checks. Every error names the argument, the requirement and what arrived."""
+
+import math
+import reprlib
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from itertools import islice
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+MEMORY_LIMIT = 8 * 2**30
+
+
+class TooLargeError(ValueError):
+    """The work would not fit, and was refused before it started."""
+
+
+class ConvergenceError(ValueError, RuntimeError):
+    """An iterative method did not reach an answer that it could stand behind."""
+
+
+def number(name: str, value: Any, *, minimum: float = -math.inf, strict: bool = False) -> float:
+    """`value` as a finite float of at least `minimum`, or above it if `strict`."""
+    if isinstance(value, Real):
+        result = float(value)
+        if math.isfinite(result) and (result > minimum if strict else result >= minimum):
+            return result
+    bound = "" if minimum == -math.inf else f" {'>' if strict else '>='} {minimum:g}"
+    raise ValueError(f"{name} must be a finite number{bound}, got {reprlib.repr(value)}")
+
+
+def integer(name: str, value: Any, *, minimum: int = 1) -> int:
+    if isinstance(value, Integral) and int(value) >= minimum:
+        return int(value)
+    raise ValueError(f"{name} must be an integer >= {minimum}, got {reprlib.repr(value)}")
+
+
+def choice(name: str, value: Any, options: Collection[str]) -> str:
+    if isinstance(value, str) and value in options:
+        return value
+    raise ValueError(f"{name} must be one of {listing(options)}, got {reprlib.repr(value)}")
+
+
+def mapping(name: str, value: Any) -> Mapping[Hashable, Any]:
+    """`value` as a mapping; a pandas Series counts as one."""
+    if not hasattr(value, "items"):
+        raise ValueError(f"{name} must be a mapping from variable to value, got {reprlib.repr(value)}")
+    return dict(value.items())
+
+
+def listing(items: Collection[Any], most: int = 40) -> str:
+    shown = ", ".join(repr(item) for item in islice(items, most))
+    return shown if len(items) <= most else f"{shown}, ... ({len(items)} in all)"
+
+
+def position(variable: Any, index: Mapping[Hashable, int]) -> int:
+    try:
+        return index[variable]
+    except (KeyError, TypeError):
+        raise ValueError(f"unknown variable {variable!r}; the variables are {listing(index)}") from None
+
+
+def positions(variables: Any, index: Mapping[Hashable, int]) -> list[int]:
+    """Where each of `variables` stands. A lone label counts as a list of one."""
+    lone = isinstance(variables, str) or not isinstance(variables, Iterable)
+    if lone or (isinstance(variables, tuple) and variables in index):
+        variables = [variables]
+    variables = list(variables)
+    found = [position(variable, index) for variable in variables]
+    if len(set(found)) < len(found):
+        raise ValueError(f"variables must not repeat, got {listing(variables)}")
+    return found
+
+
+def state_position(variable: Hashable, state: Any, states: tuple[Hashable, ...]) -> int:
+    try:
+        return states.index(state)
+    except ValueError:
+        raise ValueError(f"{variable!r} has no state {state!r}; its states are {listing(states)}") from None
+
+
+def size_in_words(num_bytes: int) -> str:
+    if num_bytes > 2**60:
+        return f"about 1e{math.log10(num_bytes):.0f} bytes"
+    return f"{num_bytes / 2**30:,.1f} GiB"
+
+
+def fits_in_memory(what: str, num_bytes: int, instead: str) -> None:
+    if num_bytes > MEMORY_LIMIT:
+        raise TooLargeError(
+            f"{what} would need {size_in_words(num_bytes)}, above the limit of {size_in_words(MEMORY_LIMIT)}; {instead}"
+        )
+
+
+def named_states(states: Any) -> dict[Hashable, tuple[Hashable, ...]]:
+    """A mapping from each variable to its distinct states. A count k stands for 0 … k−1."""
+    named = {}
+    for variable, given in mapping("states", states).items():
+        if isinstance(given, Integral):
+            fits_in_memory(f"{given} states of {variable!r}", 512 * int(given), "use fewer")
+            given = range(given)
+        values = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else ()
+        if not values or not all(isinstance(value, Hashable) for value in values) or len(set(values)) < len(values):
+            raise ValueError(f"states[{variable!r}] must be a list of distinct states, got {reprlib.repr(given)}")
+        named[variable] = values
+    return named
+
+
+def table(name: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """A new float array of non-negative weights, given in `shape` or flat with the last axis fastest."""
+    try:
+        weights = np.array(values, dtype=float)
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must be a table of numbers, got {reprlib.repr(values)}") from None
+    if weights.shape not in (shape, (math.prod(shape),)):
+        raise ValueError(f"{name} must have shape {shape}, got {weights.shape}")
+    for value in weights[~((weights >= 0) & (weights < math.inf))][:1]:
+        raise ValueError(f"{name} must be finite and non-negative, got {value}")
+    return weights

@@ -1,0 +1,56 @@
+"""Estimates that travel with their errors, and the diagnostics of Markov chains."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+
+class Estimate(float):
+    """A float with a standard error, `.error`. It prints only the digits that it has earned."""
+
+    error: float
+
+    def __new__(cls, value: float, error: float = 0.0) -> "Estimate":
+        self = super().__new__(cls, value)
+        self.error = float(error)
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Estimate, (float(self), self.error)
+
+    def __repr__(self) -> str:
+        if not (0 < self.error < math.inf and math.isfinite(self)):
+            return f"{float(self):.6g} ± {self.error:.2g}"
+        decimals = 1 - math.floor(math.log10(self.error))
+        shown = max(decimals, 0)
+        return f"{round(float(self), decimals):.{shown}f} ± {round(self.error, decimals):.{shown}f}"
+
+    def __str__(self) -> str:
+        # Files and other programs expect a plain number.
+        return float.__repr__(self)
+
+
+def mean_over_chains(values: np.ndarray, chain: np.ndarray) -> Estimate:
+    """The mean of `values`. Only the chains need be independent, not the draws within one."""
+    mean = values.mean()
+    deviations = np.bincount(chain, values - mean)
+    num_chains = len(deviations)
+    if num_chains < 2:
+        return Estimate(mean, math.inf)
+    return Estimate(mean, math.sqrt((deviations**2).sum() * num_chains / (num_chains - 1)) / len(values))
+
+
+def autocorrelation_time(chain_means: np.ndarray, variance: np.ndarray, length: int) -> np.ndarray:
+    """Steps for each independent draw, τ in Var(chain mean) = τ · variance / length.
+
+    `chain_means` is (chains, observables), and `variance` is pooled over all of the chains. Chains that
+    are stuck in different places give τ ≈ length; an observable that never varies gives 0.
+    """
+    between = chain_means.var(axis=0, ddof=1)
+    return length * np.divide(between, variance, out=np.zeros_like(between), where=variance > 0)
+
+
+def r_hat(time: float, length: int) -> float:
+    """Gelman and Rubin's √(pooled / within-chain variance), from the autocorrelation time above."""
+    return 1 / math.sqrt(1 - time / length) if time < length else math.inf

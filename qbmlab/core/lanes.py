@@ -1,0 +1,177 @@
+"""Sixteen numbers at a time: the vector type that compiled kernels are written in.
+
+A kernel keeps sixteen independent copies of its problem side by side, in arrays of shape (n, LANES).
+`load(array, i)` gives row i as one value that lives in vector registers; arithmetic and comparisons act
+on each lane, and a plain number on either side is spread across them. So a kernel reads like the formula
+for one copy. LLVM maps the vectors to whatever the processor has (AVX-512, AVX2, NEON).
+
+Rows are not bounds-checked. Numba's cache does not notice a change to this file; `make test` clears it.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+LANES = 16
+
+# Entry points, and the functions that they call. Neither allocates, so neither needs reference counts.
+kernel = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+inlined = njit(error_model="numpy", _nrt=False, forceinline=True, no_cpython_wrapper=True)
+
+Lanes = Any  # how kernels annotate a value of the type below
+
+
+def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Zeros of shape (*shape, LANES), placed so that no row straddles a cache line."""
+    size = math.prod(shape) * LANES * np.dtype(dtype).itemsize
+    raw = np.zeros(size + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size].view(dtype).reshape(*shape, LANES)
+
+
+class _Vector(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(name=f"Lanes({dtype})")
+
+
+@register_model(_Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: _Vector) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, LANES))
+
+
+def _spread(context: Any, builder: Any, value: Any, source: Any, target: _Vector) -> Any:
+    if isinstance(source, _Vector):
+        return value
+    empty = ir.Constant(context.get_value_type(target), None)
+    first = builder.insert_element(empty, context.cast(builder, value, source, target.dtype), ir.IntType(32)(0))
+    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(ir.IntType(32), LANES), None))
+
+
+def _row(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    array, index = signature.args[:2]
+    data = context.make_array(array)(context, builder, args[0]).data
+    start = builder.mul(context.cast(builder, args[1], index, types.intp), cgutils.intp_t(LANES))
+    return builder.bitcast(builder.gep(data, [start]), context.get_value_type(_Vector(array.dtype)).as_pointer())
+
+
+def _holds_rows(array: Any) -> bool:
+    return isinstance(array, types.Array) and array.layout == "C"
+
+
+@intrinsic
+def load(_: Any, array: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_row(context, builder, signature, args), align=1)
+
+    return (_Vector(array.dtype)(array, index), emit) if _holds_rows(array) else None
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        lanes = _spread(context, builder, args[2], value, target)
+        builder.store(lanes, _row(context, builder, signature, args), align=1)
+
+    target = _Vector(array.dtype)
+    fits = _holds_rows(array) and (value == target or isinstance(value, types.Number))
+    return (types.void(array, index, value), emit) if fits else None
+
+
+@intrinsic
+def convert(_: Any, value: Any, like: Any) -> Any:
+    """A number, or lanes of floats or signed integers, as lanes of `like`: a NumPy type, array or lanes."""
+    target = _Vector(like.instance_type if isinstance(like, types.NumberClass) else like.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if not isinstance(value, _Vector) or value == target:
+            return _spread(context, builder, args[0], value, target)
+        if isinstance(value.dtype, types.Integer):
+            change = builder.sitofp
+        elif isinstance(target.dtype, types.Integer):
+            change = builder.fptosi
+        else:
+            change = builder.fpext if target.dtype.bitwidth > value.dtype.bitwidth else builder.fptrunc
+        return change(args[0], context.get_value_type(target))
+
+    return target(value, like), emit
+
+
+@intrinsic
+def reinterpret(_: Any, value: Any, dtype: Any) -> Any:
+    """The same bits as another type of the same width."""
+    target = _Vector(dtype.instance_type)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], context.get_value_type(target))
+
+    return target(value, dtype), emit
+
+
+@intrinsic
+def where(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(args[0], args[1], _spread(context, builder, args[2], otherwise, chosen))
+
+    return chosen(mask, chosen, otherwise), emit
+
+
+@intrinsic
+def any_lane(_: Any, mask: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = ir.IntType(LANES)
+        return builder.icmp_unsigned("!=", builder.bitcast(args[0], bits), bits(0))
+
+    return types.boolean(mask), emit
+
+
+def _define(function: Callable[..., Any], on_floats: str | None, on_integers: str | None) -> None:
+    """Give a Python operator to lanes, from LLVM's instruction for it or a comparison's symbol."""
+    compares = on_floats is not None and not on_floats.isalpha()
+
+    def typer(left: Any, right: Any) -> Any:
+        vectors = {side for side in (left, right) if isinstance(side, _Vector)}
+        if len(vectors) != 1:
+            return None
+        return _Vector(types.boolean) if compares else vectors.pop()
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = next(side for side in signature.args if isinstance(side, _Vector))
+        a, b = (_spread(context, builder, *pair, vector) for pair in zip(args, signature.args, strict=True))
+        if compares:
+            return builder.fcmp_ordered(on_floats, a, b)
+        if isinstance(vector.dtype, types.Float):
+            return getattr(builder, str(on_floats))(a, b, flags=("contract",))
+        return getattr(builder, str(on_integers))(a, b)
+
+    type_callable(function)(lambda _: typer)
+    for sides in ((_Vector, _Vector), (_Vector, types.Number), (types.Number, _Vector)):
+        lower_builtin(function, *sides)(emit)
+
+
+for _operation in (
+    (operator.add, "fadd", "add"),
+    (operator.iadd, "fadd", "add"),
+    (operator.sub, "fsub", "sub"),
+    (operator.isub, "fsub", "sub"),
+    (operator.mul, "fmul", "mul"),
+    (operator.truediv, "fdiv", None),
+    (operator.lshift, None, "shl"),
+    (operator.rshift, None, "lshr"),
+    (operator.and_, None, "and_"),
+    (operator.or_, None, "or_"),
+    (operator.xor, None, "xor"),
+    (operator.lt, "<", None),
+    (operator.le, "<=", None),
+    (operator.ne, "!=", None),
+):
+    _define(*_operation)

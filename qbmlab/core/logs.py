@@ -1,0 +1,44 @@
+"""Probabilities kept as logarithms, so that nothing overflows when cold or underflows when rare."""
+
+from typing import Any
+
+import numpy as np
+
+
+def log_of(values: Any) -> np.ndarray:
+    """ln, with 0 quietly giving −∞."""
+    with np.errstate(divide="ignore"):
+        return np.log(values)
+
+
+def log_sum(logs: np.ndarray, axis: Any = None) -> np.ndarray:
+    """ln Σ exp. Several times quicker than SciPy's, and with one temporary array."""
+    top = np.maximum(logs.max(axis, keepdims=True), -1e308)
+    shifted = np.asarray(logs - top)
+    total = np.exp(shifted, out=shifted).sum(axis)
+    return log_of(total) + top.reshape(np.shape(total))
+
+
+def boltzmann(energies: np.ndarray, beta: float) -> tuple[np.ndarray, float]:
+    """ln(e^(−βE) / Z) for each energy, and ln Z."""
+    least = float(energies.min())
+    logs = energies - least
+    with np.errstate(over="ignore"):
+        logs *= -beta
+    log_total = float(np.log(sum(np.exp(logs[part]).sum() for part in _parts(logs))))
+    logs -= log_total
+    return logs, log_total - beta * least
+
+
+def expected(logs: np.ndarray, values: np.ndarray) -> float:
+    """Σ p · value, where a value at p = 0 may be anything."""
+    total = 0.0
+    for part in _parts(logs):
+        weights = np.exp(logs[part])
+        total += float(np.multiply(weights, values[part], out=weights, where=weights > 0).sum())
+    return total
+
+
+def _parts(values: np.ndarray) -> list[slice]:
+    """Pieces small enough that their temporary arrays stay in cache."""
+    return [slice(start, start + 2**15) for start in range(0, len(values), 2**15)]

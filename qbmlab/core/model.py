@@ -1,0 +1,160 @@
+"""dimod models as the arrays that engines work on."""
+
+import reprlib
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import dimod
+import numpy as np
+
+from qbmlab.core import checks
+
+
+class Terms(NamedTuple):
+    """E(s) = offset + Σ linear[i] s[i] + Σ quadratic[k] s[rows[k]] s[cols[k]]."""
+
+    linear: np.ndarray
+    rows: np.ndarray
+    cols: np.ndarray
+    quadratic: np.ndarray
+    offset: float
+
+    def per_spin(self, weights: np.ndarray) -> np.ndarray:
+        """For each spin, the sum of `weights` over its couplings."""
+        size = len(self.linear)
+        return np.bincount(self.rows, weights, size) + np.bincount(self.cols, weights, size)
+
+    def largest_fields(self) -> np.ndarray:
+        """The strongest local field that each spin can feel."""
+        return np.abs(self.linear) + self.per_spin(np.abs(self.quadratic))
+
+
+class Model(NamedTuple):
+    """A checked model: its labels in qubit order, its terms as given, and the same in ±1 spins."""
+
+    variables: Sequence[Hashable]
+    vartype: dimod.Vartype
+    given: Terms
+    ising: Terms
+
+    @property
+    def states(self) -> tuple[int, int]:
+        return states_of(self.vartype)
+
+    def from_spins(self, spins: np.ndarray) -> np.ndarray:
+        return spins if self.vartype is dimod.SPIN else (spins > 0).view(np.int8)
+
+
+def states_of(vartype: dimod.Vartype) -> tuple[int, int]:
+    return (-1, 1) if vartype is dimod.SPIN else (0, 1)
+
+
+def index_of(variables: Sequence[Hashable]) -> dict[Hashable, int]:
+    return {variable: k for k, variable in enumerate(variables)}
+
+
+def qubit_order(variables: Collection[Hashable]) -> Sequence[Hashable]:
+    """Labels 0 … n−1 are their own qubits; other labels keep their order."""
+    natural = range(len(variables))
+    if _is_range(variables) or all(k in variables for k in natural):
+        return natural
+    return tuple(variables)
+
+
+def _is_range(variables: Collection[Hashable]) -> bool:
+    return isinstance(variables, dimod.variables.Variables) and variables.is_range
+
+
+def require_bqm(bqm: Any) -> None:
+    if not isinstance(bqm, dimod.BinaryQuadraticModel):
+        raise ValueError(f"bqm must be a dimod.BinaryQuadraticModel, got {reprlib.repr(bqm)}")
+
+
+def read_model(bqm: dimod.BinaryQuadraticModel) -> Model:
+    require_bqm(bqm)
+    variables = qubit_order(bqm.variables)
+    reordered = isinstance(variables, range) and not _is_range(bqm.variables)
+    linear, (rows, cols, quadratic), offset = bqm.to_numpy_vectors(variables if reordered else None, sort_labels=False)
+    given = Terms(
+        np.asarray(linear, np.float64),
+        np.asarray(rows, np.int32),
+        np.asarray(cols, np.int32),
+        np.asarray(quadratic, np.float64),
+        checks.number("the offset of bqm", offset),
+    )
+    for k in np.flatnonzero(~np.isfinite(given.linear))[:1]:
+        checks.number(f"the linear bias of {variables[k]!r} in bqm", float(linear[k]))
+    for k in np.flatnonzero(~np.isfinite(given.quadratic))[:1]:
+        pair = variables[cols[k]], variables[rows[k]]
+        checks.number(f"the quadratic bias of {pair!r} in bqm", float(quadratic[k]))
+    return Model(variables, bqm.vartype, given, given if bqm.vartype is dimod.SPIN else _in_spins(given))
+
+
+def _in_spins(binary: Terms) -> Terms:
+    quadratic = binary.quadratic / 4
+    linear = binary.linear / 2 + binary.per_spin(quadratic)
+    offset = binary.offset + binary.linear.sum() / 2 + quadratic.sum()
+    return Terms(linear, binary.rows, binary.cols, quadratic, float(offset))
+
+
+def read_gamma(gamma: Any, variables: Sequence[Hashable]) -> np.ndarray:
+    """One transverse field for each qubit, from a number or a mapping."""
+    if not hasattr(gamma, "items"):
+        return np.full(len(variables), checks.number("gamma", gamma))
+    index = index_of(variables)
+    fields = np.zeros(len(variables))
+    for variable, value in gamma.items():
+        fields[checks.position(variable, index)] = checks.number(f"gamma[{variable!r}]", value)
+    return fields
+
+
+def read_samples(
+    sampleset: dimod.SampleSet, variables: Sequence[Hashable] | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """A sample set as ±1 rows, with columns in the order of `variables`, and how often each was drawn."""
+    if not isinstance(sampleset, dimod.SampleSet) or sampleset.vartype not in (dimod.SPIN, dimod.BINARY):
+        raise ValueError(f"sampleset must be a SPIN or BINARY dimod.SampleSet, got {reprlib.repr(sampleset)}")
+    counts = np.asarray(sampleset.record.num_occurrences)
+    if (counts < 0).any() or not counts.sum() > 0:
+        raise ValueError("sampleset must hold at least one sample, and no negative num_occurrences")
+    values = np.asarray(sampleset.record.sample)
+    low, high = states_of(sampleset.vartype)
+    for value in values[(values != low) & (values != high)][:1]:
+        raise ValueError(f"sampleset must hold only {low} and {high}, got {value}")
+    index = index_of(sampleset.variables)
+    variables = qubit_order(sampleset.variables) if variables is None else variables
+    missing = [variable for variable in variables if variable not in index]
+    if missing:
+        raise ValueError(f"sampleset lacks the variables {checks.listing(missing)}")
+    up = (values[counts > 0] == high).take([index[variable] for variable in variables], axis=1)
+    return 2 * up.view(np.int8) - 1, counts[counts > 0]
+
+
+def clamp(bqm: dimod.BinaryQuadraticModel, values: Mapping[Hashable, Any]) -> dimod.BinaryQuadraticModel:
+    """A new model without the clamped variables, whose energies equal those of `bqm` at `values`.
+
+    At Γ = 0 its Gibbs distribution is the conditional one. At Γ > 0 it is not.
+    """
+    require_bqm(bqm)
+    index = index_of(bqm.variables)
+    values = checks.mapping("values", values)
+    for variable, value in values.items():
+        checks.position(variable, index)
+        checks.state_position(variable, value, states_of(bqm.vartype))
+    # Removing variables one at a time costs a pass over the model each.
+    linear, (rows, cols, quadratic), offset = bqm.to_numpy_vectors(sort_labels=False)
+    given = Terms(linear.astype(float), rows, cols, quadratic.astype(float), float(offset))
+    fixed = np.zeros(len(index))
+    free = np.ones(len(index), bool)
+    where = [index[variable] for variable in values]
+    fixed[where], free[where] = list(values.values()), False
+    pull = np.bincount(rows, given.quadratic * fixed[cols], len(index))
+    pull = pull + np.bincount(cols, given.quadratic * fixed[rows], len(index))
+    kept, renumbered = free[rows] & free[cols], np.cumsum(free) - 1
+    return dimod.BinaryQuadraticModel.from_numpy_vectors(
+        (given.linear + pull)[free],
+        (renumbered[rows[kept]], renumbered[cols[kept]], given.quadratic[kept]),
+        given.offset + fixed @ (given.linear + pull / 2),
+        bqm.vartype,
+        variable_order=[variable for variable in index if variable not in values],
+    )

@@ -1,0 +1,120 @@
+"""Seeds, threads, progress bars and interrupts."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from qbmlab.core import checks
+
+QUIET_SECONDS = 2.0
+# Kernels share a small array with the waiting thread: they add to DONE and poll STOP.
+DONE, STOP = 0, 1
+# In rough nanoseconds: shorter work gains nothing from threads, and ends too soon to need a watcher.
+_WORTH_THREADS, _WORTH_WATCHING = 5e5, 5e7
+
+_thread_limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
+
+
+def generator(seed: Any) -> np.random.Generator:
+    """A generator for `seed`: None, any integer from 0 up, or a generator to draw from."""
+    if seed is not None and not isinstance(seed, np.random.Generator):
+        seed = checks.integer("seed", seed, minimum=0)
+    return np.random.default_rng(seed)
+
+
+def stream_key(rng: np.random.Generator) -> np.uint64:
+    """The key from which a kernel derives a random stream for each block of its work."""
+    return np.uint64(rng.bit_generator.random_raw())
+
+
+@contextmanager
+def threads(limit: int) -> Iterator[None]:
+    """Run qbmlab's kernels on `limit` threads inside this block. Answers do not depend on it."""
+    token = _thread_limit.set(checks.integer("limit", limit))
+    try:
+        yield
+    finally:
+        _thread_limit.reset(token)
+
+
+def num_threads() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return _thread_limit.get() or cores or 1
+
+
+class Progress:
+    """A progress bar that appears, and imports tqdm, only once the work has lasted two seconds."""
+
+    def __init__(self, label: str, total: float | None = None) -> None:
+        self.label, self.total, self.done = label, total, 0.0
+        self._start = time.monotonic()
+        self._bar: Any = None
+
+    def expect(self, seconds: float) -> None:
+        """Show the bar now if the next step, which cannot report on itself, should take this long."""
+        self._start -= seconds
+        self.advance(0)
+
+    def advance(self, amount: float = 1) -> None:
+        self.done += amount
+        if self._bar is None and time.monotonic() - self._start > QUIET_SECONDS:
+            from tqdm.auto import tqdm
+
+            layout = "{l_bar}{bar}| {elapsed}<{remaining}" if self.total else "{desc}: {elapsed}"
+            self._bar = tqdm(
+                desc=self.label,
+                total=self.total,
+                initial=self.done,
+                leave=False,
+                bar_format=layout,
+                miniters=0,
+            )
+        if self._bar is not None:
+            self._bar.update(self.done - self._bar.n)
+
+    def __enter__(self) -> "Progress":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+
+def run_blocks(
+    task: Callable[[int, int, np.ndarray], object], num_blocks: int, nanoseconds: float, progress: Progress
+) -> None:
+    """Call `task(first, last, signal)` on ranges that cover `num_blocks` independent blocks.
+
+    The tasks call kernels that release the GIL, so the calling thread stays free to draw the progress bar
+    and to pass an interrupt on through `signal`. `nanoseconds` is a rough cost of the whole.
+    """
+    workers = min(num_threads(), num_blocks) if nanoseconds > _WORTH_THREADS else 1
+    if workers <= 1 and nanoseconds < _WORTH_WATCHING:
+        signal = np.zeros(2, np.int64)
+        task(0, num_blocks, signal)
+        progress.advance(int(signal[DONE]))
+        return
+    pieces = min(num_blocks, workers * (1 if nanoseconds < _WORTH_WATCHING else 8))
+    edges = [num_blocks * piece // pieces for piece in range(pieces + 1)]
+    signals = np.zeros((pieces, 16), np.int64)  # rows far enough apart to share no cache line
+    with ThreadPoolExecutor(workers) as pool:
+        try:
+            pending = {pool.submit(task, edges[k], edges[k + 1], signals[k]) for k in range(pieces)}
+            reported = 0
+            while pending:
+                finished, pending = wait(pending, timeout=0.1)
+                for future in finished:
+                    future.result()
+                done = int(signals[:, DONE].sum())
+                progress.advance(done - reported)
+                reported = done
+        except BaseException:
+            signals[:, STOP] = 1
+            pool.shutdown(wait=False, cancel_futures=True)
+            raise

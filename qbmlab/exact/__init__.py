@@ -1,0 +1,1 @@
+"""Exact computation: enumeration and diagonalisation."""

@@ -1,0 +1,103 @@
+"""The computational basis. Bit k of a basis state's number is qubit k, and a 0 bit is spin +1."""
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+import scipy.sparse
+
+from qbmlab.core.checks import TooLargeError, size_in_words
+from qbmlab.core.distribution import Distribution
+from qbmlab.core.lanes import Lanes, inlined, load
+from qbmlab.core.model import Terms
+
+MOST_SPINS, MOST_QUBITS = 26, 13
+
+
+def require_enumerable(size: int) -> None:
+    if size > MOST_SPINS:
+        raise TooLargeError(
+            f"enumerating {size} spins would need {size_in_words(32 * 2**size)}, and the limit is {MOST_SPINS} "
+            "spins; draw samples with BoltzmannSampler instead"
+        )
+
+
+def require_matrix(size: int, instead: str = "clamp some qubits, or set gamma=0") -> None:
+    if size > MOST_QUBITS:
+        raise TooLargeError(
+            f"matrices on {size} qubits would need {size_in_words(32 * 4**size)}, and the limit is "
+            f"{MOST_QUBITS} qubits; {instead}"
+        )
+
+
+def all_energies(ising: Terms) -> np.ndarray:
+    """The energy of every basis state. Each new spin doubles the table, so the cost is a few passes."""
+    size = len(ising.linear)
+    require_enumerable(size)
+    couplings = np.zeros((size, size))
+    couplings[np.maximum(ising.rows, ising.cols), np.minimum(ising.rows, ising.cols)] = ising.quadratic
+    energies, field = np.empty(2**size), np.empty(2**size // 2)
+    energies[0] = ising.offset
+    for k in range(size):
+        field[0] = ising.linear[k]
+        for j in range(k):
+            _double(field, 2**j, couplings[k, j])
+        _double(energies, 2**k, field[: 2**k])
+    return energies
+
+
+def _double(table: np.ndarray, length: int, term: np.ndarray) -> None:
+    np.subtract(table[:length], term, out=table[length : 2 * length])
+    table[:length] += term
+
+
+def walsh(values: np.ndarray) -> np.ndarray:
+    """Σᵥ values[v] (−1)^(bits shared by v and z) for every z: coefficients of Z products to energies, and back."""
+    result = values.copy()
+    for k in range(len(values).bit_length() - 1):
+        pairs = result.reshape(-1, 2, 2**k)
+        pairs[:, 0], pairs[:, 1] = pairs[:, 0] + pairs[:, 1], pairs[:, 0] - pairs[:, 1]
+    return result
+
+
+def spins_of(states: np.ndarray, size: int) -> np.ndarray:
+    """Basis states, by number, as ±1 rows."""
+    octets = states.astype("<u4").view(np.uint8).reshape(-1, 4)
+    return 1 - 2 * np.unpackbits(octets, axis=1, count=size, bitorder="little").view(np.int8)
+
+
+def numbers_of(spins: np.ndarray) -> np.ndarray:
+    return (spins < 0) @ (1 << np.arange(spins.shape[1]))
+
+
+def signs(mask: int, size: int) -> np.ndarray:
+    """The product of the spins in `mask`, for every basis state."""
+    return 1 - 2 * (np.bitwise_count(np.arange(2**size, dtype=np.uint32) & np.uint32(mask)) & 1).view(np.int8)
+
+
+def to_distribution(
+    logs: np.ndarray, variables: Sequence[Hashable], states: tuple[int, int], floor: float = -np.inf
+) -> Distribution:
+    """Label the log-probabilities of the basis states."""
+    size = len(variables)
+    # A Distribution wants the first variable slowest and spin −1 first: reverse the bits, then the whole.
+    low, high = (np.arange(2**bits).reshape((2,) * bits).T.ravel()[::-1] for bits in (size // 2, size - size // 2))
+    table = logs.reshape(len(high), len(low)).take(high, axis=0).take(low, axis=1).T.ravel()
+    return Distribution._of(dict.fromkeys(variables, states), table, floor=floor)
+
+
+def transverse_matrix(energies: np.ndarray, gamma: np.ndarray) -> scipy.sparse.csr_array:
+    """H = diag(energies) − Σ Γᵢ Xᵢ."""
+    qubits = np.flatnonzero(gamma)
+    columns = np.arange(len(energies))[:, None] ^ np.append(0, 1 << qubits)
+    values = np.c_[energies, np.broadcast_to(-gamma[qubits], (len(energies), len(qubits)))]
+    starts = np.arange(len(energies) + 1) * (1 + len(qubits))
+    return scipy.sparse.csr_array((values.ravel(), columns.ravel(), starts), shape=(len(energies),) * 2)
+
+
+@inlined
+def apply_transverse(energies: np.ndarray, gamma: np.ndarray, vectors: np.ndarray, state: int) -> Lanes:
+    """Row `state` of H · vectors, for sixteen vectors at once and without the matrix."""
+    total = energies[state] * load(vectors, state)
+    for qubit in range(len(gamma)):
+        total -= gamma[qubit] * load(vectors, state ^ (1 << qubit))
+    return total

@@ -1,0 +1,57 @@
+"""Diagonalisation, in the smallest blocks that the Hamiltonian's symmetries allow."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse
+from scipy.sparse.csgraph import connected_components
+
+from qbmlab.core.logs import log_of, log_sum
+from qbmlab.core.runtime import Progress
+
+# Eigenvectors are good to about 1e-16, so a probability made of their squares is noise near 1e-30.
+LOG_RESOLUTION = -55.0
+
+
+class Spectrum(NamedTuple):
+    """Energies in no particular order, and eigenvectors as columns; None if they are the basis states."""
+
+    energies: np.ndarray
+    vectors: np.ndarray | None = None
+
+    def basis_logs(self, level_logs: np.ndarray) -> np.ndarray:
+        """ln P of each basis state, given ln P of each level."""
+        if self.vectors is None:
+            return level_logs
+        weights = np.exp(level_logs)
+        parts = [self.vectors.real, self.vectors.imag] if np.iscomplexobj(self.vectors) else [self.vectors]
+        logs = log_of(sum(np.einsum("vk,vk,k->v", part, part, weights) for part in parts))
+        return logs - log_sum(logs)
+
+
+def diagonalise(hamiltonian: scipy.sparse.csr_array) -> Spectrum:
+    """All levels of a Hermitian matrix. States that it does not connect are treated apart."""
+    size = hamiltonian.shape[0]
+    count, block_of = connected_components(hamiltonian != 0, directed=False)
+    with Progress("Diagonalising", size) as progress:
+        if count == 1:
+            progress.expect(2e-10 * size**3)
+            return Spectrum(*_eigh(hamiltonian.toarray()))
+        energies, vectors = np.empty(size), np.zeros((size, size), hamiltonian.dtype)
+        for block in np.split(np.argsort(block_of, kind="stable"), np.cumsum(np.bincount(block_of))[:-1]):
+            energies[block], vectors[np.ix_(block, block)] = _eigh(hamiltonian[block][:, block].toarray())
+            progress.advance(len(block))
+    return Spectrum(energies, vectors)
+
+
+def _eigh(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    half = len(matrix) // 2
+    if len(matrix) % 2 or half < 16 or not np.array_equal(matrix, matrix[::-1, ::-1]):
+        return scipy.linalg.eigh(matrix, driver="evd", overwrite_a=True, check_finite=False)
+    # Unchanged by flipping every spin: the even and odd states are two problems of half the size.
+    same, flipped = matrix[:half, :half], matrix[:half, : half - 1 : -1]
+    (even_levels, even), (odd_levels, odd) = _eigh(same + flipped), _eigh(same - flipped)
+    vectors = np.block([[even, odd], [even[::-1], -odd[::-1]]])
+    vectors *= np.sqrt(0.5)
+    return np.concatenate([even_levels, odd_levels]), vectors

@@ -1,0 +1,1 @@
+"""Compiled Monte Carlo engines. They work on arrays and know nothing of labels."""

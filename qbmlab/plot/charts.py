@@ -1,0 +1,105 @@
+"""General charts: curves, matrices, and figures side by side."""
+
+from collections.abc import Collection, Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import plotly.graph_objects as go
+
+from qbmlab.plot import theme
+
+
+def curves(
+    x: Any,
+    series: Mapping[Hashable, Any],
+    *,
+    title: str = "",
+    x_title: str = "",
+    y_title: str = "",
+    log_x: bool = False,
+    log_y: bool = False,
+    dashed: Collection[Hashable] = (),
+    dots: Collection[Hashable] = (),
+) -> go.Figure:
+    """One named curve for each of `series`: values at `x`, one constant, or a pandas Series with its own x.
+
+    Estimates get error bars. Names in `dashed` are drawn as references, and those in `dots` without a line.
+    """
+    traces = []
+    for number, (name, values) in enumerate(series.items()):
+        places = list(values.index if hasattr(values, "iloc") else x)
+        values = list(values) if np.ndim(values) else [values] * len(places)
+        if len(values) != len(places):
+            raise ValueError(f"series[{name!r}] must have {len(places)} values, like x, got {len(values)}")
+        marked = name not in dashed and len(values) <= 30
+        traces.append(
+            go.Scatter(
+                x=[theme.text(place) if isinstance(place, str) else place for place in places],
+                y=[float(value) for value in values],
+                name=theme.text(name),
+                mode="markers" if name in dots else "lines+markers" if marked else "lines",
+                line={
+                    "color": theme.colour(number),
+                    "dash": "dash" if name in dashed else "solid",
+                    "width": 2,
+                },
+                marker={"symbol": theme.SYMBOLS[number % len(theme.SYMBOLS)], "size": 7 if marked else 5},
+                error_y=theme.error_bars([getattr(value, "error", 0.0) for value in values]),
+            )
+        )
+    figure = theme.figure(traces, title, x_title, y_title, showlegend=len(traces) > 1)
+    for axis, logarithmic, values in (("xaxis", log_x, "x"), ("yaxis", log_y, "y")):
+        if logarithmic:
+            points = np.concatenate([np.asarray(trace[values], float) for trace in traces])
+            points = points[np.isfinite(points) & (points > 0)]
+            decades = np.ptp(np.log10(points)) if len(points) else 0
+            figure.layout[axis].update(type="log", dtick="D2" if decades < 2 else int(1 + decades // 8))
+    return figure
+
+
+def matrix(values: Any, *, title: str = "", x_title: str = "", y_title: str = "") -> go.Figure:
+    """A matrix as a heat map with zero in white: its real part, or its modulus if it is complex."""
+    values = np.real_if_close(np.asarray(values))
+    values = np.abs(values) if np.iscomplexobj(values) else values
+    reach = float(np.abs(values).max(initial=0)) or 1.0
+    heat = go.Heatmap(z=values, zmin=-reach, zmax=reach, colorscale=theme.DIVERGING, colorbar={"thickness": 12})
+    figure = theme.figure([heat], title, x_title, y_title)
+    return figure.update_yaxes(autorange="reversed", showgrid=False).update_xaxes(showgrid=False)
+
+
+def beside(*figures: go.Figure, title: str = "") -> go.Figure:
+    """Figures in a row. Series of the same name share a colour and one entry in the legend."""
+    gap = 0.1 if len(figures) < 4 else 0.04
+    width = (1 - gap * (len(figures) - 1)) / len(figures)
+    top = 70 + 30 * bool(title)
+    row = theme.figure(title=title, height=320 + top, margin_t=top, legend_y=1.1)
+    numbers: dict[str, int] = {}
+    for k, figure in enumerate(figures):
+        suffix, left = str(k + 1) if k else "", k * (width + gap)
+        row.layout[f"xaxis{suffix}"] = figure.layout.xaxis
+        row.layout[f"yaxis{suffix}"] = figure.layout.yaxis
+        row.layout[f"xaxis{suffix}"].update(domain=[left, min(left + width, 1)], anchor=f"y{suffix}")
+        row.layout[f"yaxis{suffix}"].update(anchor=f"x{suffix}")
+        place = {
+            "x": left + width / 2,
+            "y": 1,
+            "xref": "paper",
+            "yref": "paper",
+            "xanchor": "center",
+            "yanchor": "bottom",
+        }
+        row.add_annotation(text=figure.layout.title.text or " ", showarrow=False, **place)
+        for trace in figure.data:
+            trace = row.add_trace(trace).data[-1].update(xaxis=f"x{suffix}", yaxis=f"y{suffix}")
+            if trace.type == "heatmap":
+                trace.update(showscale=False)
+            elif trace.name and trace.showlegend is not False:
+                trace.update(showlegend=trace.name not in numbers, legendgroup=trace.name)
+                number = numbers.setdefault(trace.name, len(numbers))
+                trace.marker.color = theme.colour(number)
+                if trace.type == "scatter":
+                    trace.update(
+                        line_color=theme.colour(number),
+                        marker_symbol=theme.SYMBOLS[number % len(theme.SYMBOLS)],
+                    )
+    return row.update_layout(showlegend=len(numbers) > 1)

@@ -1,0 +1,96 @@
+"""Distributions as bars: by state, and by energy."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any, TypeAlias
+
+import dimod
+import numpy as np
+import plotly.graph_objects as go
+
+from qbmlab.core import checks
+from qbmlab.core.distribution import Distribution
+from qbmlab.core.model import read_model
+from qbmlab.exact.basis import all_energies
+from qbmlab.plot import theme
+
+Shown: TypeAlias = Distribution | dimod.SampleSet | Mapping[Hashable, Distribution | dimod.SampleSet]
+_MOST_LEVELS = 40
+
+
+def named(shown: Shown) -> dict[Hashable, Distribution]:
+    """One distribution, or several by name. A sample set stands for its frequencies."""
+    result = {}
+    for name, each in (shown if isinstance(shown, Mapping) else {"probability": shown}).items():
+        result[name] = Distribution.from_samples(each) if isinstance(each, dimod.SampleSet) else each
+        if not isinstance(result[name], Distribution):
+            raise ValueError(f"expected a Distribution or a SampleSet for {name!r}, got {type(each).__name__}")
+    if not result:
+        raise ValueError("there is no distribution to draw")
+    return result
+
+
+def state_bars(shown: dict[Hashable, Distribution], top: int) -> tuple[list[dict[str, Any]], str]:
+    """The data of one bar trace for each distribution, over the first one's states, and the axis title."""
+    first = next(iter(shown.values()))
+    cut = first.num_states > top
+    chosen = first._only(top if cut else None)
+    labels = _labels(first, chosen._rows(np.arange(len(chosen._logs))))
+    order = np.argsort(-chosen._logs, kind="stable") if cut else np.arange(len(labels))
+    traces = []
+    for name, each in shown.items():
+        heights = np.exp(each._logs_at(chosen))[order]
+        bars = {"x": [labels[k] for k in order], "y": heights.tolist()}
+        traces.append(bars | {"name": theme.text(name), "error_y": theme.error_bars(each._errors(heights).tolist())})
+    names = ", ".join(map(str, first.variables)) if len(first.variables) <= 10 else f"{len(first.variables)} variables"
+    return traces, f"{'likeliest states' if cut else 'state'} of {names or 'no free variable'}"
+
+
+def _labels(source: Distribution, codes: np.ndarray) -> list[str]:
+    kinds = set(source.states.values())
+    if kinds <= {(-1, 1), (0, 1)}:
+        marks = ["−+" if states == (-1, 1) else "01" for states in source.states.values()]
+        gap = "\N{THIN SPACE}" if (-1, 1) in kinds and len(marks) <= 16 else ""  # or minus signs run together
+        labels = [gap.join(mark[code] for mark, code in zip(marks, row, strict=True)) or "all fixed" for row in codes]
+    else:
+        names = list(source.states.values())
+        labels = [", ".join(str(states[code]) for states, code in zip(names, row, strict=True)) for row in codes]
+    # Plotly would merge bars whose shortened labels agree, so each of those carries its rank.
+    return [theme.text(label if len(label) <= 32 else f"{k + 1}: {label[:24]}…") for k, label in enumerate(labels)]
+
+
+def distribution(shown: Shown, *, top: int = 32, title: str = "") -> go.Figure:
+    """Bars for each joint state, or for the `top` likeliest. Pass a mapping of names to compare several."""
+    traces, x_title = state_bars(named(shown), checks.integer("top", top))
+    bars = [go.Bar(**trace) for trace in traces]
+    return theme.figure(bars, title, x_title, "probability", xaxis_type="category", showlegend=len(bars) > 1)
+
+
+def energy_levels(bqm: dimod.BinaryQuadraticModel, shown: Shown, *, title: str = "") -> go.Figure:
+    """The total probability at each energy, whose degeneracy g is given below it.
+
+    A model with more than 40 levels is binned.
+    """
+    model = read_model(bqm)
+    energies = all_energies(model.ising)
+    unit = max(float(np.ptp(energies)), 1e-300)
+    levels, degeneracy = np.unique(np.round((energies - energies.min()) / unit, 9), return_counts=True)
+    if len(levels) <= _MOST_LEVELS:
+        centres = energies.min() + unit * levels
+        edges = (centres[1:] + centres[:-1]) / 2
+        places: Any = [f"{round(level, 7) + 0:.4g}<br>g={g}" for level, g in zip(centres, degeneracy, strict=True)]
+        places = places if len(set(places)) == len(places) else [f"{level:.10g}" for level in centres]
+    else:
+        bounds = np.linspace(energies.min(), energies.max(), _MOST_LEVELS + 1)
+        edges, places = bounds[1:-1], (bounds[1:] + bounds[:-1]) / 2
+    bars = []
+    for name, each in named(shown).items():
+        codes, probabilities = each.marginal(model.variables)._listed(None)
+        level = edges.searchsorted(bqm.energies((np.take(model.states, codes), list(model.variables))))
+        heights = np.bincount(level, probabilities, len(places))
+        bars.append(go.Bar(x=places, y=heights, name=theme.text(name), error_y=theme.error_bars(each._errors(heights))))
+    axis = (
+        {"xaxis_type": "category", "xaxis_tickangle": 0, "xaxis_tickfont_size": 11}
+        if len(levels) <= _MOST_LEVELS
+        else {}
+    )
+    return theme.figure(bars, title, "energy", "probability", showlegend=len(bars) > 1, **axis)

@@ -1,0 +1,54 @@
+"""One visual language for every figure."""
+
+import html
+from typing import Any
+
+import plotly.graph_objects as go
+
+# Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
+COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#999999"]
+SYMBOLS = ["circle", "square", "diamond", "triangle-up", "x", "star", "triangle-down", "cross"]
+DIVERGING = [[0, COLOURS[0]], [0.5, "#F7F7F7"], [1, COLOURS[5]]]
+INK = "#222222"
+
+_AXIS = {
+    "gridcolor": "#E8E8E8",
+    "linecolor": "#888888",
+    "ticks": "outside",
+    "zeroline": False,
+    "automargin": True,
+    "exponentformat": "power",
+    "title": {"standoff": 8},
+}
+# The paper is opaque, so that a figure reads the same on a light or a dark page.
+_TEMPLATE = go.layout.Template(
+    layout={
+        "colorway": COLOURS,
+        "paper_bgcolor": "white",
+        "plot_bgcolor": "white",
+        "font": {"color": INK, "size": 13},
+        "title": {"x": 0.01, "y": 1, "yanchor": "top", "pad": {"t": 12}, "font": {"size": 15}},
+        "legend": {"orientation": "h", "x": 0, "y": 1.0, "yanchor": "bottom"},
+        "margin": {"l": 60, "r": 25, "t": 80, "b": 50},
+        "xaxis": _AXIS,
+        "yaxis": _AXIS,
+    }
+)
+
+
+def text(label: Any) -> str:
+    """A user's label as plotly must be given it to show it as it is, not as HTML or TeX."""
+    return html.escape(str(label), quote=False).replace("$", "&#36;")
+
+
+def colour(number: int) -> str:
+    return COLOURS[number % len(COLOURS)]
+
+
+def figure(traces: Any = None, title: str = "", x_title: str = "", y_title: str = "", **layout: Any) -> go.Figure:
+    titles = {"title_text": text(title), "xaxis_title_text": text(x_title), "yaxis_title_text": text(y_title)}
+    return go.Figure(traces, go.Layout(**{"template": _TEMPLATE, "height": 380, **titles, **layout}))
+
+
+def error_bars(errors: Any) -> dict[str, Any]:
+    return {"array": errors, "visible": bool(any(errors)), "thickness": 1, "width": 2, "color": "#555555"}

@@ -1,0 +1,1 @@
+"""Benchmark problems, generated or read from files."""

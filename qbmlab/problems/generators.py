@@ -1,0 +1,98 @@
+"""Families of random problems. The same seed gives the same problem whatever the labels are."""
+
+import reprlib
+from collections.abc import Hashable
+from typing import Any
+
+import dimod
+import numpy as np
+
+from qbmlab.core import checks
+from qbmlab.core.model import index_of
+from qbmlab.core.runtime import generator
+from qbmlab.problems.instance import Instance
+
+_MOST_FAILED_WALKS = 20_000
+
+
+def wishart(num_variables: int, *, alpha: float = 0.5, seed: int | None = None) -> Instance:
+    """A fully connected problem with a planted ground state t (Hamze et al.'s Wishart ensemble).
+
+    J = WWᵀ/N off the diagonal, where W has round(αN) Gaussian columns orthogonal to t. Small α is hard.
+    """
+    size = checks.integer("num_variables", num_variables, minimum=2)
+    columns = round(checks.number("alpha", alpha, minimum=0, strict=True) * size)
+    if columns < 1:
+        raise ValueError(f"alpha must give at least one column, round(alpha * {size}), got {alpha!r}")
+    checks.fits_in_memory(f"wishart({size}, alpha={alpha})", size * (48 * size + 16 * columns), "use fewer variables")
+    rng = generator(seed)
+    planted = rng.choice([-1, 1], size)
+    w = rng.standard_normal((size, columns))
+    w = (w - np.outer(planted, planted @ w) / size) * np.sqrt(size / (size - 1))
+    bqm = dimod.BinaryQuadraticModel(np.zeros(size), np.triu(w @ w.T / size, 1), 0.0, dimod.SPIN)
+    return Instance(bqm, float(-(w**2).sum() / (2 * size)), dict(enumerate(planted.tolist())))
+
+
+def bimodal(graph: Any, *, seed: int | None = None) -> Instance:
+    """J = ±1 at random on each edge of a networkx graph, and no fields."""
+    nodes, edges = _numbered(graph)
+    return Instance(_ising(nodes, edges, generator(seed).choice([-1.0, 1.0], len(edges))))
+
+
+def frustrated_loops(graph: Any, *, alpha: float = 0.25, min_length: int = 8, seed: int | None = None) -> Instance:
+    """A sum of round(αN) random loops of a networkx graph, each with one frustrated edge (Hen et al.).
+
+    One random state minimises every loop at once, so it is a ground state. Loops shorter than
+    `min_length` are discarded, since they make the problem easy.
+    """
+    nodes, edges = _numbered(graph)
+    num_loops = max(round(checks.number("alpha", alpha, minimum=0, strict=True) * len(nodes)), 1)
+    min_length, rng = checks.integer("min_length", min_length, minimum=3), generator(seed)
+    links: list[list[tuple[int, int]]] = [[] for _ in nodes]
+    for edge, (u, v) in enumerate(edges.tolist()):
+        links[u].append((v, edge))
+        links[v].append((u, edge))
+    couplings, optimum = np.zeros(len(edges)), 0
+    for _ in range(num_loops):
+        walks = (_random_loop(links, rng) for _ in range(_MOST_FAILED_WALKS if len(nodes) >= min_length else 0))
+        loop = next((loop for loop in walks if len(loop) >= min_length), None)
+        if loop is None:
+            raise ValueError(
+                f"found no loop of min_length={min_length} edges in graph; lower it, or use a graph with cycles"
+            )
+        couplings[loop] -= 1
+        couplings[loop[rng.integers(len(loop))]] += 2
+        optimum += 2 - len(loop)
+    planted = rng.choice([-1, 1], len(nodes))
+    bqm = _ising(nodes, edges, couplings * planted[edges].prod(axis=1))
+    return Instance(bqm, float(optimum), dict(zip(nodes, planted.tolist(), strict=True)))
+
+
+def _random_loop(links: list[list[tuple[int, int]]], rng: np.random.Generator) -> list[int]:
+    """The edges of the loop that a walk, never turning back, closes first; none if it meets a dead end."""
+    node, path = int(rng.random() * len(links)), [-1]
+    reached: dict[int, int] = {}
+    while node not in reached:
+        reached[node] = len(path)
+        onward = [link for link in links[node] if link[1] != path[-1]]
+        if not onward:
+            return []
+        node, edge = onward[int(rng.random() * len(onward))]
+        path.append(edge)
+    return path[reached[node] :]
+
+
+def _numbered(graph: Any) -> tuple[list[Hashable], np.ndarray]:
+    if not (hasattr(graph, "nodes") and hasattr(graph, "edges")):
+        raise ValueError(f"graph must be a networkx graph, got {reprlib.repr(graph)}")
+    index = index_of(list(graph.nodes))
+    pairs = np.array([(index[u], index[v]) for u, v in graph.edges() if u != v], np.int64).reshape(-1, 2)
+    keys = np.unique(pairs.min(axis=1) * len(index) + pairs.max(axis=1))
+    return list(index), np.stack(np.divmod(keys, max(len(index), 1)), axis=1)
+
+
+def _ising(nodes: list[Hashable], edges: np.ndarray, couplings: np.ndarray) -> Any:
+    kept = couplings != 0
+    return dimod.BinaryQuadraticModel.from_numpy_vectors(
+        np.zeros(len(nodes)), (*edges[kept].T, couplings[kept]), 0.0, dimod.SPIN, variable_order=nodes
+    )

@@ -1,0 +1,1 @@
+"""The dimod samplers, each a thin adapter over an engine."""

@@ -1,0 +1,94 @@
+"""What every sampler shares: its parameters, its starting states and the sample set that it returns."""
+
+import functools
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import dimod
+import numpy as np
+
+from qbmlab.core import checks
+from qbmlab.core.model import Model, index_of
+from qbmlab.montecarlo.couplings import energies
+from qbmlab.montecarlo.spins import random_spins
+
+
+class Sampler(dimod.Sampler):
+    """A stateless dimod sampler whose parameters are those in the signature of its `sample`."""
+
+    @property
+    def parameters(self) -> dict[str, list[str]]:
+        return {name: [] for name in _keywords(type(self).sample)}
+
+    @property
+    def properties(self) -> dict[str, Any]:
+        return {}
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
+
+
+@functools.cache
+def _keywords(sample: Any) -> list[str]:
+    return list(inspect.signature(sample).parameters)[2:]
+
+
+def count_reads(num_reads: Any, model: Model) -> int:
+    count, size = checks.integer("num_reads", num_reads), len(model.variables)
+    checks.fits_in_memory(f"num_reads={count} of {size} variables", count * (2 * size + 32), "draw them in batches")
+    return count
+
+
+def starting_spins(
+    model: Model, num_reads: Any, initial_states: Any, generator: Any, rng: np.random.Generator
+) -> np.ndarray:
+    """One ±1 row for each read, by the rules of `dimod.Initialized`."""
+    checks.choice("initial_states_generator", generator, ("none", "tile", "random"))
+    size = len(model.variables)
+    given = np.empty((0, size), np.int8) if initial_states is None else _read_states(initial_states, model)
+    count = count_reads((len(given) or 1) if num_reads is None else num_reads, model)
+    if len(given) >= count:
+        return given[:count]
+    if generator == "random":
+        return np.concatenate([given, random_spins(rng, count - len(given), size)])
+    if generator == "none" or not len(given):
+        raise ValueError(
+            f"initial_states has {len(given)} states, too few for num_reads={count} "
+            f"with initial_states_generator={generator!r}"
+        )
+    return given[np.arange(count) % len(given)]
+
+
+def _read_states(initial_states: Any, model: Model) -> np.ndarray:
+    if isinstance(initial_states, Sequence | Iterator) and not isinstance(initial_states, tuple):
+        # dimod misaligns mappings whose keys come in different orders, so give them all one order.
+        place = index_of(model.variables)
+        initial_states = [
+            {v: row[v] for v in sorted(row, key=lambda v: place.get(v, -1))} if isinstance(row, Mapping) else row
+            for row in initial_states
+        ]
+    try:
+        values, labels = dimod.as_samples(initial_states)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"initial_states must be samples that dimod can read: {error}") from error
+    index = index_of(labels)
+    if strays := index.keys() ^ set(model.variables):
+        raise ValueError(
+            f"initial_states and bqm must have the same variables; they differ in {checks.listing(strays)}"
+        )
+    low = -1 if (values == -1).any() else 0
+    for value in values[(values != low) & (values != 1)][:1]:
+        raise ValueError(f"initial_states must hold -1 and 1, or 0 and 1, got {value}")
+    return 2 * (values == 1).take([index[variable] for variable in model.variables], axis=1).view(np.int8) - 1
+
+
+def to_sampleset(model: Model, spins: np.ndarray, info: dict[str, Any]) -> dimod.SampleSet:
+    """±1 rows as samples in the model's own values, with float64 energies from its own biases."""
+    samples = model.from_spins(spins)
+    layout = [("sample", np.int8, spins.shape[1:]), ("energy", np.float64), ("num_occurrences", np.int64)]
+    record = np.empty(len(spins), layout)
+    record["sample"], record["energy"], record["num_occurrences"] = samples, energies(model.given, samples), 1
+    return dimod.SampleSet(
+        record.view(np.dtype((np.record, record.dtype)), np.recarray), model.variables, info, model.vartype
+    )

@@ -1,0 +1,75 @@
+"""Samples of the Gibbs state itself."""
+
+import math
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import dimod
+import numpy as np
+
+from qbmlab.core import checks
+from qbmlab.core.distribution import draw
+from qbmlab.core.estimate import Estimate
+from qbmlab.core.model import Terms, read_gamma, read_model
+from qbmlab.core.runtime import generator
+from qbmlab.exact.basis import MOST_QUBITS, spins_of
+from qbmlab.exact.diagonal import log_probabilities
+from qbmlab.montecarlo.equilibrium import sample_equilibrium
+from qbmlab.samplers.base import Sampler, count_reads, to_sampleset
+
+_CHEAP_TO_ENUMERATE = 22
+
+
+class BoltzmannSampler(Sampler):
+    """Measurements of ρ = e^(−βH) / Z in the Z basis, where H = E(Z) − Σ Γᵢ Xᵢ."""
+
+    def sample(
+        self,
+        bqm: dimod.BinaryQuadraticModel,
+        *,
+        beta: float = 1.0,
+        gamma: float | Mapping[Hashable, float] = 0.0,
+        num_reads: int = 1,
+        method: str = "auto",
+        max_sweeps: int | None = None,
+        seed: int | None = None,
+    ) -> dimod.SampleSet:
+        """Draw `num_reads` equilibrium samples.
+
+        Args:
+            beta: The inverse temperature.
+            gamma: The transverse field: a number, or a mapping in which a variable left out has none.
+            method: "exact", "monte_carlo", or "auto" for exact where that is cheap. Monte Carlo tunes its
+                own ladder of temperatures and runs until its checks pass.
+            max_sweeps: When Monte Carlo gives up, in sweeps of one chain summed over its replicas.
+                The default is about a minute's work.
+
+        `info` holds `method` and `mean_energy`, the samples' mean classical energy with its `.error`.
+        Monte Carlo adds `r_hat`, `autocorrelation_time`, `ladder` and more: see docs/interface.md.
+
+        Raises:
+            ConvergenceError: The chains did not reach equilibrium.
+            TooLargeError: The model is beyond the method.
+        """
+        model, rng = read_model(bqm), generator(seed)
+        beta, fields = checks.number("beta", beta, minimum=0), read_gamma(gamma, model.variables)
+        num_reads, size = count_reads(num_reads, model), len(model.variables)
+        checks.choice("method", method, ("auto", "exact", "monte_carlo"))
+        max_sweeps = None if max_sweeps is None else checks.integer("max_sweeps", max_sweeps)
+        if fields.any() and method == "monte_carlo":
+            raise ValueError(f"gamma needs method='exact' or 'auto', and at most {MOST_QUBITS} qubits")
+        info: dict[str, Any] = {"beta": beta, "gamma": gamma}
+        if method == "exact" or fields.any() or size <= (_CHEAP_TO_ENUMERATE if method == "auto" else 0):
+            sampleset = to_sampleset(model, _exact(model.ising, beta, fields, num_reads, rng), info)
+            sampleset.info.update(method="exact", mean_energy=_independent_mean(sampleset.record.energy))
+            return sampleset
+        spins, diagnostics = sample_equilibrium(model.ising, beta, num_reads, rng, max_sweeps)
+        return to_sampleset(model, spins, info | {"method": "monte_carlo"} | diagnostics)
+
+
+def _exact(ising: Terms, beta: float, fields: np.ndarray, num_reads: int, rng: np.random.Generator) -> np.ndarray:
+    return spins_of(draw(log_probabilities(ising, beta, fields), num_reads, rng), len(fields))
+
+
+def _independent_mean(values: np.ndarray) -> Estimate:
+    return Estimate(values.mean(), values.std(ddof=1) / math.sqrt(len(values)) if len(values) > 1 else math.inf)

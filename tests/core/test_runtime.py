@@ -1,0 +1,21 @@
+import pytest
+
+from qbmlab.core import runtime
+
+
+def test_a_bar_appears_only_for_long_work(capsys):
+    with runtime.Progress("short", 10) as progress:
+        progress.advance(5)
+    assert not capsys.readouterr().err
+    with runtime.Progress("long", 10) as progress:
+        progress.expect(60)
+    assert "long" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("nanoseconds", [1, 1e6, 1e9])
+def test_every_block_runs_once_and_failures_surface(nanoseconds):
+    seen = []
+    runtime.run_blocks(lambda first, last, _: seen.extend(range(first, last)), 37, nanoseconds, runtime.Progress(""))
+    assert sorted(seen) == list(range(37))
+    with pytest.raises(ZeroDivisionError):
+        runtime.run_blocks(lambda *_: 1 / 0, 37, nanoseconds, runtime.Progress(""))

@@ -1,0 +1,54 @@
+import dimod
+import networkx as nx
+import numpy as np
+import pytest
+import scipy.stats
+
+import qbmlab as ql
+from qbmlab.core.model import read_model
+from qbmlab.montecarlo import noise
+from qbmlab.montecarlo.couplings import lay_out
+from tests.oracles import glass
+
+
+@pytest.mark.parametrize(("heat_bath", "law"), [(False, "expon"), (True, "logistic")])
+def test_allowances_follow_their_law_in_independent_lanes(heat_bath, law):
+    stream = noise.new_noise(heat_bath)
+    stream.state[:] = np.random.default_rng(0).integers(0, 2**32, stream.state.shape)
+    batches = []
+    for _ in range(2000):
+        noise._refill(stream)
+        batches.append(stream.ready.copy())
+    values = np.concatenate(batches).astype(float)
+    assert scipy.stats.kstest(values.ravel(), law).pvalue > 1e-3
+    assert scipy.stats.kstest(1.02 * values.ravel(), law).pvalue < 1e-3
+    correlations = np.corrcoef(np.c_[values[1:], values[:-1]].T) - np.eye(32)
+    assert np.abs(correlations).max() < 5 / np.sqrt(len(values))
+
+
+@pytest.mark.parametrize(
+    ("bqm", "dtype"),
+    [
+        (glass(100), np.float32),
+        (1e-60 * glass(20), np.float32),
+        (ql.bimodal(nx.grid_2d_graph(5, 5), seed=0).bqm, np.float32),
+        (dimod.BQM({"a": 0.3}, {"ab": -1e9}, 0, "SPIN"), np.float64),
+        (dimod.BQM({"a": 2**24 + 1}, {"ab": 2**24}, 0, "SPIN"), np.float64),
+        (glass(100) + dimod.BQM({}, {(0, 1): 1e6}, 0, "SPIN"), np.float64),
+    ],
+)
+def test_single_precision_is_used_only_where_it_is_faithful(bqm, dtype):
+    assert lay_out(read_model(bqm).ising).linear.dtype == dtype
+
+
+@pytest.mark.parametrize("graph", [nx.random_regular_graph(5, 60, seed=0), nx.complete_graph(37), nx.star_graph(40)])
+@pytest.mark.parametrize("extra", [0, 1e7])
+def test_cold_sweeps_are_exactly_a_greedy_descent(graph, extra):
+    bqm = glass(graph)
+    bqm.add_linear(0, extra)
+    starts = np.random.default_rng(0).choice([-1, 1], (21, len(graph)))
+    found = ql.SimulatedAnnealingSampler().sample(bqm, beta_range=[1e12, 1e12], num_sweeps=3, initial_states=starts)
+    for state in starts:
+        for v in list(range(len(graph))) * 3:
+            state[v] = -np.sign(bqm.linear[v] + sum(bias * state[u] for u, bias in bqm.adj[v].items()))
+    assert np.array_equal(found.record.sample, starts)

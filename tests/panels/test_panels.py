@@ -1,0 +1,55 @@
+import dimod
+import pytest
+
+import qbmlab as ql
+from tests.oracles import THREE, glass, probabilities
+
+
+def ends(control):
+    if hasattr(control, "options"):
+        return [option[1] if isinstance(option, tuple) else option for option in control.options]
+    return [10**control.min, 10**control.max] if hasattr(control, "base") else [control.min, control.max]
+
+
+PANELS = {
+    "gibbs": lambda: ql.panels.gibbs(THREE.binary, seed=0),
+    "gibbs, 10 spins": lambda: ql.panels.gibbs(glass(10), seed=0),
+}
+
+
+@pytest.mark.parametrize("make", PANELS.values(), ids=list(PANELS))
+def test_every_control_moves_the_figure_at_both_ends(make):
+    panel = make()
+    for name, control in (panel.controls | panel.clamps).items():
+        start, seen = control.value, set()
+        for value in ends(control):
+            control.value = value
+            assert panel.error is None, (name, value)
+            seen.add(panel.figure.to_json())
+        assert len(seen) > 1, name
+        control.value = start
+
+
+def test_the_gibbs_panel_shows_the_state_that_its_controls_describe():
+    panel = ql.panels.gibbs(THREE, seed=0)
+    panel.controls["temperature"].value, panel.controls["gamma"].value = 2.0, 1.0
+    panel.controls["samples"].value, panel.clamps["a"].value = 100_000, -1
+    rest = THREE.copy()
+    rest.fix_variable("a", -1)
+    law = [p for _, p in sorted(probabilities(rest, 0.5, 1.0).items())]
+    exact, sampled = panel.figure.data
+    assert exact.y == pytest.approx(law) and sampled.y == pytest.approx(law, abs=0.01)
+    panel.clamps["b"].value = panel.clamps["c"].value = 1
+    assert panel.error is None and exact.y == (1,)
+
+
+def test_an_error_in_a_callback_is_shown_as_text(monkeypatch):
+    panel = ql.panels.gibbs(dimod.BQM({"<b>x</b>": 1}, {}, 0, "SPIN"))
+
+    def fail(*_):
+        raise ValueError("<script>")
+
+    monkeypatch.setattr("qbmlab.panels.gibbs_view.gibbs_distribution", fail)
+    panel.controls["gamma"].value = 1
+    assert "ValueError: &lt;script&gt;" in panel.status.value
+    assert not panel.clamps["<b>x</b>"].description_allow_html

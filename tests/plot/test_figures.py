@@ -1,0 +1,44 @@
+import dimod
+import numpy as np
+import pytest
+
+import qbmlab as ql
+from tests.oracles import THREE, glass, probabilities
+
+
+def test_bars_are_matched_by_state():
+    exact = ql.gibbs_state(THREE).distribution
+    samples = dimod.SampleSet.from_samples(([[-1, 1, -1]], ["c", "a", "b"]), "SPIN", 0, sort_labels=False)
+    first, second = ql.plot.distribution({"exact": exact, "one": samples}).data
+    place = second.y.index(1)
+    assert first.x[place].replace("\N{THIN SPACE}", "") == "+−−"
+    assert first.y[place] == pytest.approx(probabilities(THREE, 1)[1, -1, -1])
+
+
+def test_a_large_distribution_shows_its_likeliest_states():
+    bars = ql.plot.distribution(ql.gibbs_state(glass(10)).distribution, top=5).data[0]
+    assert bars.y == pytest.approx(sorted(probabilities(glass(10), 1).values(), reverse=True)[:5])
+
+
+def test_energy_levels_count_degeneracy():
+    bars = ql.plot.energy_levels(THREE, ql.gibbs_state(THREE, 0).distribution).data[0]
+    assert bars.x[1] == "-2<br>g=3" and 8 * bars.y == pytest.approx([1, 3, 1, 1, 2])
+    binned = ql.plot.energy_levels(glass(10), ql.gibbs_state(glass(10)).distribution).data[0]
+    assert len(binned.x) == 40 and binned.x @ binned.y == pytest.approx(ql.gibbs_state(glass(10)).energy, abs=0.6)
+
+
+def test_labels_are_shown_as_text():
+    d = ql.Distribution({"<b>x</b>": ["<script>", "$y$"]}, [1, 2])
+    figures = [
+        ql.plot.distribution({"<i>": d}, title="<a>"),
+        ql.plot.curves([0], {"<i>": [1]}, x_title="<b>"),
+    ]
+    shown = str(ql.plot.beside(*figures).to_dict())
+    assert "&lt;script&gt;" in shown and not any(raw in shown for raw in ("<b>", "<i>", "<a>", "<script>", "$y$"))
+
+
+def test_curves_carry_errors_and_share_colours_side_by_side():
+    left = ql.plot.curves([1, 2], {"a": [ql.Estimate(1, 0.1), 2], "b": 3})
+    row = ql.plot.beside(left, ql.plot.curves([1, 2], {"b": np.ones(2)}), ql.plot.matrix(np.eye(2)))
+    assert row.data[0].error_y.array == (0.1, 0) and row.data[1].y == (3, 3)
+    assert row.data[1].line.color == row.data[2].line.color != row.data[0].line.color

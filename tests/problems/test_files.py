@@ -1,0 +1,84 @@
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import qbmlab as ql
+
+CLEAN = "4 3\n1 2 1.5\n2 3 -2\n1 3 4\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, format="maxcut"):
+        (tmp_path / "problem.txt").write_bytes(text.encode())
+        return ql.read_instance(tmp_path / "problem.txt", format=format).bqm
+
+    return read
+
+
+def test_each_format_has_its_energy(read):
+    cut, qubo = read(CLEAN), read("3 3\n1 1 -3\n1 2 2\n3 2 5\n", "qubo")
+    ising = read("0 0 0.5\n0 2 -1\n", "ising")
+    for s in itertools.product((-1, 1), repeat=4):
+        x = (np.array(s[:3]) + 1) // 2
+        assert cut.energy(dict(enumerate(s))) == -(1.5 * (s[0] != s[1]) - 2 * (s[1] != s[2]) + 4 * (s[0] != s[2]))
+        assert qubo.energy(dict(enumerate(x))) == x @ [[-3, 2, 0], [2, 0, 5], [0, 5, 0]] @ x
+        assert ising.energy(dict(enumerate(s[:3]))) == 0.5 * s[0] - s[0] * s[2]
+    assert (len(cut.variables), len(ising.variables)) == (4, 3)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff" + CLEAN.replace("\n", " \r\n"),
+        CLEAN.replace(" ", "\t").strip(),
+        CLEAN.replace(" ", ","),
+        CLEAN.replace(" ", ", "),
+        CLEAN.replace(" ", ";").replace(".", ","),
+        "My graph, version 2\n\n" + CLEAN.replace("\n", "\n\n"),
+        "4,3,\n,,\ni,j,w\n1,2,1.5\n2,3,\N{MINUS SIGN}2\n1,3,4e0\n",
+        '# made by hand\n"4" "3"\n1.0 2.0 1.5  # first\n2 3 -2\n% last\n1 3 +4\n',
+        "4 4\n1 2 1.5\n2 3 -2\n1 3 1\n1 3 3\n",
+    ],
+)
+def test_ordinary_variations_give_the_same_model(read, text):
+    assert read(text) == read(CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("text", "format", "message"),
+    [
+        ("", "maxcut", "no rows"),
+        (CLEAN[:-6], "maxcut", "promises 3 entries, but 2"),
+        (CLEAN, "ising", "line 1 looks like a header"),
+        (CLEAN[4:], "maxcut", "line 1 must be the header"),
+        ("4 1\n0 1 1", "maxcut", "line 2.*from 1 to 4"),
+        ("4 1\n\n1 2.5 1", "qubo", "line 3.*whole numbers"),
+        ("4 1\n1 2", "maxcut", "line 2 must be three numbers"),
+        ("0 1 nan\n1 2 1", "ising", "line 1 has 'nan'"),
+        ("0 1 1\nx y z", "ising", "line 2 has 'x'"),
+        ("0;1;1,234", "ising", "decimals or thousands"),
+        ("99999999999 0", "maxcut", "limit"),
+        ("0 99999999999 1", "ising", "line 1"),
+        ("0 1 1\n1 0 1\n1 2 3\n2 1 3", "ising", "one triangle"),
+        (CLEAN, "dimacs", "format.*'maxcut'"),
+    ],
+)
+def test_a_bad_file_gets_the_place_and_the_cause(read, text, format, message):
+    with pytest.raises(ValueError, match=message):
+        read(text, format)
+
+
+@given(st.text("0123 \n.,;-e#x", max_size=30), st.sampled_from(["maxcut", "qubo", "ising"]))
+def test_noise_gives_a_model_or_a_clear_error(read, text, format):
+    try:
+        assert np.isfinite(read(text, format).offset)
+    except ValueError as error:
+        assert str(error).startswith("problem.txt, read as")
+
+
+def test_a_bias_keeps_its_bits(read):
+    assert read("0 0 -0.3841300947500583", "ising").linear[0] == -0.3841300947500583

@@ -1,0 +1,82 @@
+import itertools
+
+import dimod
+import networkx as nx
+import numpy as np
+import pytest
+import scipy.special
+
+import qbmlab as ql
+from tests.oracles import FOUR, chi_square, glass, grid_log_z
+
+sample = ql.BoltzmannSampler().sample
+
+
+@pytest.mark.parametrize("field", [0.0, 0.005, -0.02])
+def test_the_two_wells_of_a_cold_ferromagnet_get_their_weights(field):
+    size, beta, reads = 60, 3.0, 8000
+    bqm = dimod.BQM(
+        dict.fromkeys(range(size), field),
+        dict.fromkeys(itertools.combinations(range(size), 2), -1 / size),
+        0,
+        "SPIN",
+    )
+    total = 2 * np.arange(size + 1) - size
+    weights = scipy.special.comb(size, np.arange(size + 1)) * np.exp(beta * (total**2 / (2 * size) - field * total))
+    up = weights[total > 0].sum() / weights.sum()
+    found = sample(bqm, beta=beta, num_reads=reads, method="monte_carlo", seed=0)
+    assert (found.record.sample.sum(axis=1) > 0).mean() == pytest.approx(up, abs=4 * np.sqrt(up * (1 - up) / reads))
+
+
+@pytest.mark.parametrize(
+    "bqm",
+    [
+        glass(nx.grid_2d_graph(10, 10)),
+        ql.bimodal(nx.convert_node_labels_to_integers(nx.grid_2d_graph(10, 10)), seed=0).bqm,
+    ],
+)
+def test_the_mean_energy_of_a_cold_spin_glass_is_within_its_stated_error(bqm):
+    def exact(beta):
+        return (grid_log_z(bqm, 10, beta - 1e-4) - grid_log_z(bqm, 10, beta + 1e-4)) / 2e-4
+
+    found = sample(bqm, beta=2, num_reads=3000, method="monte_carlo", seed=0)
+    mean = found.info["mean_energy"]
+    assert mean == pytest.approx(found.record.energy.mean())
+    assert abs(mean - exact(2)) < 3.5 * mean.error < abs(mean - exact(2.1))
+    assert found.info["r_hat"] < 1.06 and found.info["round_trips"] > 0
+
+
+def test_stated_errors_are_neither_too_small_nor_too_large():
+    bqm = glass(12)
+    runs = [sample(bqm, num_reads=200, method="monte_carlo", seed=seed).info["mean_energy"] for seed in range(60)]
+    exact = ql.gibbs_state(bqm).energy
+    assert 0.7 < np.sqrt(np.mean([((mean - exact) / mean.error) ** 2 for mean in runs])) < 1.4
+
+
+def test_a_long_chain_needs_no_ladder():
+    bqm = glass(nx.path_graph(5000), field=0)
+    couplings = np.array(list(bqm.quadratic.values()))
+    info = sample(bqm, beta=0.4, num_reads=200, method="monte_carlo", seed=0).info
+    assert info["ladder"] == [0.4]
+    assert abs(info["mean_energy"] + couplings @ np.tanh(0.4 * couplings)) < 4 * info["mean_energy"].error
+
+
+def test_unequilibrated_samples_are_refused():
+    with pytest.raises(ql.ConvergenceError, match="max_sweeps=20000.*disagree"):
+        sample(glass(150), beta=5, max_sweeps=20_000, seed=0)
+
+
+@pytest.mark.parametrize(("bqm", "gamma"), [(FOUR, 0.8), (FOUR.binary, {"a": 1.5}), (glass(8), 1.0)])
+def test_quantum_samples(bqm, gamma):
+    found = sample(bqm, beta=1.2, gamma=gamma, num_reads=200_000, seed=0)
+    assert chi_square(found, bqm, 1.2, gamma) > 1e-3
+    assert chi_square(found, bqm, 1.26, gamma) < 1e-5 and chi_square(found, bqm, 1.2) < 1e-5
+
+
+def test_the_method_follows_the_size():
+    assert sample(glass(12)).info["method"] == "exact"
+    assert sample(glass(40), beta=0.1).info["method"] == "monte_carlo"
+    with pytest.raises(ql.TooLargeError):
+        sample(glass(40), method="exact")
+    with pytest.raises(ValueError, match="method.*'mcmc'"):
+        sample(FOUR, method="mcmc")

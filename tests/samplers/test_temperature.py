@@ -1,0 +1,69 @@
+import dimod
+import networkx as nx
+import numpy as np
+import pytest
+import scipy.optimize
+
+import qbmlab as ql
+from tests.oracles import FOUR, THREE, glass
+
+sample = ql.BoltzmannSampler().sample
+LARGE = glass(nx.random_regular_graph(3, 60, seed=0))
+
+
+def test_the_estimate_maximises_the_pseudolikelihood():
+    found = sample(FOUR, beta=0.7, num_reads=500, seed=0)
+    rises = [FOUR.energy(dict(s) | {v: -s[v]}) - FOUR.energy(s) for s in found.samples() for v in s]
+    best = scipy.optimize.minimize_scalar(lambda beta: np.logaddexp(0, -beta * np.array(rises)).sum()).x
+    result = ql.effective_beta(FOUR, found)
+    assert result.beta == pytest.approx(best, rel=1e-5)
+    assert ql.gibbs_state(FOUR, result.global_beta).energy == pytest.approx(found.record.energy.mean())
+
+
+@pytest.mark.parametrize(("bqm", "beta"), [(FOUR, 1.0), (glass(12), 0.4), (LARGE, 0.6)])
+def test_errors_and_p_values_are_calibrated(bqm, beta):
+    pool = sample(bqm, beta=beta, num_reads=100 * 500, seed=0)
+    results = [ql.effective_beta(bqm, pool.slice(k, k + 500, sorted_by=None)) for k in range(0, len(pool), 500)]
+    assert 0.75 < np.sqrt(np.mean([((r.beta - beta) / r.beta.error) ** 2 for r in results])) < 1.3
+    fits = np.array([r.fit for r in results])
+    assert (fits < 0.01).mean() <= 0.05 and 0.3 < np.median(fits) < 0.7
+
+
+def test_samples_with_no_temperature_fail_the_fit():
+    assert ql.effective_beta(THREE, sample(THREE, gamma=1, num_reads=5000, seed=0)).fit < 1e-6
+    uneven = LARGE.copy()
+    for v in range(0, 60, 2):
+        uneven.add_linear(v, 0.15)
+    assert ql.effective_beta(LARGE, sample(uneven, beta=0.6, num_reads=3000, seed=0)).fit < 1e-6
+
+
+def test_wrong_weights_between_wells_part_the_two_estimates():
+    bqm = dimod.BQM(dict.fromkeys(range(8), 0.4), dict.fromkeys(nx.complete_graph(8).edges, -0.4), 0, "SPIN")
+    result = ql.effective_beta(bqm, ql.SimulatedAnnealingSampler().sample(bqm, [1, 1], 20_000, 20, seed=0))
+    assert result.beta == pytest.approx(1, abs=0.06) and result.global_beta < 0.7 and "no temperature" in repr(result)
+
+
+@pytest.mark.parametrize("bqm", [FOUR, LARGE])
+def test_the_form_of_the_samples_and_the_scale_of_the_model_do_not_matter(bqm):
+    raw = sample(bqm, num_reads=2000, seed=0)
+    turned = (raw.record.sample[:, ::-1], list(raw.variables)[::-1])
+    other = dimod.SampleSet.from_samples(turned, "SPIN", np.zeros(2000), sort_labels=False).aggregate()
+    first, second = ql.effective_beta(bqm, raw), ql.effective_beta(1e-9 * bqm, other.change_vartype("BINARY"))
+    assert (1e-9 * second.beta, 1e-9 * second.beta.error, second.fit) == pytest.approx(
+        (first.beta, first.beta.error, first.fit)
+    )
+
+
+def test_local_minima_alone_are_said_to_be_unbounded():
+    with pytest.warns(UserWarning, match="local minimum"):
+        result = ql.effective_beta(THREE, sample(THREE, beta=100, num_reads=50, seed=0))
+    assert result.beta == result.global_beta == np.inf and "unbounded" in repr(result)
+
+
+def test_refusals():
+    with pytest.raises(ValueError, match="lacks the variables 'd'"):
+        ql.effective_beta(FOUR, sample(THREE))
+    with pytest.raises(ValueError, match="no temperature"):
+        ql.effective_beta(0 * THREE, sample(THREE))
+    with pytest.raises(ValueError, match="at least one"):
+        ql.effective_beta(THREE, sample(THREE).truncate(0))

@@ -1,0 +1,83 @@
+import ast
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import qbmlab as ql
+
+ROOT = Path(__file__).parents[1]
+FLOORS = {
+    "core": 1,
+    "exact": 2,
+    **dict.fromkeys(["montecarlo", "annealing", "circuits", "problems"], 3),
+    "samplers": 4,
+    **dict.fromkeys(["inference", "learning", "benchmark"], 5),
+    "plot": 6,
+    "panels": 7,
+}
+
+
+def imported_modules(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{path} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("qbmlab/*/*.py")), ids=lambda path: "/".join(path.parts[-2:]))
+def test_a_folder_imports_only_from_lower_floors(path):
+    home = path.parent.name
+    for module in imported_modules(path):
+        package, _, rest = module.partition(".")
+        if package == "qbmlab":
+            folder = rest.partition(".")[0]
+            assert folder == home or FLOORS[folder] < FLOORS[home], f"{home} imports {module}"
+
+
+def loaded_after(code):
+    script = f"import sys, qbmlab as ql; {code}; print(*sys.modules)"
+    return set(
+        subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout.split()
+    )
+
+
+def test_heavy_libraries_load_only_when_needed():
+    assert not loaded_after("pass") & {"numpy", "numba", "dimod"}
+    sampling = loaded_after("ql.SimulatedAnnealingSampler().sample_ising({0: 1}, {})")
+    assert not sampling & {"pandas", "qiskit", "plotly", "sklearn", "ipywidgets"}
+
+
+def test_every_public_name_exists_and_is_documented():
+    manual = (ROOT / "docs/interface.md").read_text(encoding="utf-8")
+    for name in ql.__all__:
+        assert getattr(ql, name).__doc__
+        assert re.search(rf"\b{name}\b", manual), name
+    with pytest.raises(AttributeError):
+        ql.no_such_name  # noqa: B018
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_examples_and_links_in_the_docs(page, tmp_path, monkeypatch):
+    text = page.read_text(encoding="utf-8")
+    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", text):
+        assert (page.parent / target).exists(), target
+    (tmp_path / "data").symlink_to(ROOT / "data")
+    monkeypatch.chdir(tmp_path)
+    namespace = {}
+    for example in re.findall(r"(?s)```python\n(.*?)```", text):
+        exec(compile(example, page.name, "exec"), namespace)
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
+def test_a_saved_notebook_is_small_and_shows_without_javascript(path):
+    notebook = json.loads(path.read_text(encoding="utf-8"))
+    shown = [output.get("data", {}) for cell in notebook["cells"] for output in cell.get("outputs", [])]
+    figures = [data for data in shown if "application/vnd.plotly.v1+json" in data]
+    assert figures and all("image/png" in data for data in figures)
+    assert path.stat().st_size < 600_000 and "widgets" not in notebook["metadata"]
