@@ -1,9 +1,11 @@
-"""python -m benchmarks [TABLE ...] prints the tables of docs/performance.md."""
+"""python -m benchmarks [--write] [TABLE ...] measures the tables of docs/performance.md."""
 
 import importlib
+import re
 import sys
+from pathlib import Path
 
-from benchmarks.timing import print_table
+from benchmarks.timing import markdown
 
 TABLES = {
     "annealing": "sampling",
@@ -14,8 +16,17 @@ TABLES = {
     "latency": "states",
 }
 
-for name in sys.argv[1:] or TABLES:
+PAGE = Path(__file__).parents[1] / "docs/performance.md"
+
+for name in [word for word in sys.argv[1:] if word != "--write"] or TABLES:
     if name not in TABLES:
         sys.exit(f"unknown table {name!r}; choose from {', '.join(TABLES)}")
     print(f"\n## {name}\n")
-    print_table(getattr(importlib.import_module(f"benchmarks.{TABLES[name]}"), name)())
+    table = ""
+    for line in markdown(getattr(importlib.import_module(f"benchmarks.{TABLES[name]}"), name)()):
+        print(line, flush=True)
+        table += line + "\n"
+    if table and "--write" in sys.argv:
+        page = PAGE.read_text(encoding="utf-8")
+        old = re.search(rf"<!-- {name} -->\n((?:\|.*\n)*)", page)
+        PAGE.write_text(page[: old.start(1)] + table + page[old.end(1) :], encoding="utf-8")

@@ -34,7 +34,9 @@ def annealing():
     }
     for name, bqm in models.items():
         for reads in (256, 10, 1):
-            (mine, found), (peer, expected) = (timed(partial(s, bqm, num_reads=reads, seed=1), 0.5) for s in (ours, theirs))
+            (mine, found), (peer, expected) = (
+                timed(partial(s, bqm, num_reads=reads, seed=1), 0.5) for s in (ours, theirs)
+            )
             yield {"Model": name, "Reads": reads, **versus(mine, peer), "Mean energy": energy_gap(found, expected)}
 
 
@@ -43,7 +45,9 @@ def tempering():
     for name, ladder in {"default": {}, "published": {"hot_percent": 50}}.items():
         for reads in (256, 10, 1):
             mine, found = timed(partial(temper, instance.bqm, num_reads=reads, seed=1, **ladder), 0.5)
-            peer, expected = timed(partial(theirs, instance.bqm, num_reads=reads, num_sweeps=found.info["resource"], seed=1), 0.5)
+            peer, expected = timed(
+                partial(theirs, instance.bqm, num_reads=reads, num_sweeps=found.info["resource"], seed=1), 0.5
+            )
             yield {"Ladder": name, "Reads": reads, **versus(mine, peer), "Mean energy": energy_gap(found, expected)}
 
 

@@ -39,7 +39,11 @@ def exact():
         peer = timed(partial(by_expm, bqm))[0]
         for call in (ql.gibbs_state, ql.gibbs_distribution):
             mine = timed(partial(call, bqm, 1, 1))[0]
-            yield {"Work": f"`{call.__name__}`, {size} qubits", "Against": "Qiskit and SciPy's expm", **versus(mine, peer)}
+            yield {
+                "Work": f"`{call.__name__}`, {size} qubits",
+                "Against": "Qiskit and SciPy's expm",
+                **versus(mine, peer),
+            }
 
 
 def in_new_process(code, **environment):
@@ -59,7 +63,10 @@ def latency():
         code = f"import dimod, qbmlab; qbmlab.{sampler}().sample(dimod.generators.ran_r(1, 40, seed=0) / 10)"
         with tempfile.TemporaryDirectory() as empty:
             for state in ("compiling", "compiled"):
-                yield {"Wait": f"First sample of `{sampler}`, {state}", "Time": in_new_process(code, NUMBA_CACHE_DIR=empty)}
+                yield {
+                    "Wait": f"First sample of `{sampler}`, {state}",
+                    "Time": in_new_process(code, NUMBA_CACHE_DIR=empty),
+                }
     panel = ql.panels.gibbs(glass(10, field=1))
     yield {"Wait": "Gibbs panel, 10 spins, Γ = 0", "Time": moving(panel.controls["temperature"], 1, 2)}
     yield {"Wait": "The same, moving Γ at T = 1", "Time": moving(panel.controls["gamma"], 1, 1.1)}

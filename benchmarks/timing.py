@@ -13,9 +13,11 @@ REFERENCE = Path(os.environ["QBMLAB_REFERENCE"]) if os.environ.get("QBMLAB_REFER
 
 
 def timed(call, budget=1.5):
-    """The median seconds of warm calls, and the last result. A call of over three seconds is timed once."""
+    """The median seconds of warm calls, and the last result. A call of over ten seconds is timed once."""
     times = []
-    while not times or (times[0] < 3 and (len(times) < 4 or sum(times[1:]) < budget) and len(times) < 200):
+    while not times or (
+        times[0] < 10 and (len(times) < (4 if times[-1] < 1 else 2) or sum(times[1:]) < budget) and len(times) < 200
+    ):
         start = time.perf_counter()
         result = call()
         times.append(time.perf_counter() - start)
@@ -40,8 +42,10 @@ def versus(ours, theirs):
     return {"qbmlab": duration(ours), "Peer": duration(theirs), "Ratio": f"{ratio:,.{int(ratio < 10)}f}×"}
 
 
-def print_table(rows):
+def markdown(rows):
+    """The lines of a table, each as soon as its row is measured."""
     for number, row in enumerate(rows):
         if not number:
-            print("| " + " | ".join(row) + " |\n|" + " --- |" * len(row))
-        print("| " + " | ".join(map(str, row.values())) + " |", flush=True)
+            yield "| " + " | ".join(row) + " |"
+            yield "|" + " --- |" * len(row)
+        yield "| " + " | ".join(map(str, row.values())) + " |"

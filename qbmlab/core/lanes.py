@@ -28,12 +28,16 @@ inlined = njit(error_model="numpy", _nrt=False, forceinline=True, no_cpython_wra
 Lanes = Any  # how kernels annotate a value of the type below
 
 
+def scratch(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Zeros on cache lines of their own, which no other thread will be writing to."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + 192, np.uint8)
+    return np.ndarray(shape, dtype, raw, 64 + -raw.ctypes.data % 64)
+
+
 def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """Zeros of shape (*shape, LANES), placed so that no row straddles a cache line."""
-    size = math.prod(shape) * LANES * np.dtype(dtype).itemsize
-    raw = np.zeros(size + 64, np.uint8)
-    start = -raw.ctypes.data % 64
-    return raw[start : start + size].view(dtype).reshape(*shape, LANES)
+    """Scratch of shape (*shape, LANES), in which no row straddles a cache line."""
+    return scratch((*shape, LANES), dtype)
 
 
 class _Vector(types.Type):

@@ -102,6 +102,7 @@ def _anneal(
         reads = min(width, len(samples) - start)
         block_key = hashed(key, first_block + start // width)
         restart(noise, block_key)
+        walkers.moved[0] = 0
         for site in range(size):
             store(spins, site, np.nan)
             for lane in range(reads):

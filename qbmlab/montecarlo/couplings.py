@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qbmlab.core.lanes import LANES, Lanes, aligned, convert, inlined, kernel, load, store
+from qbmlab.core.lanes import LANES, Lanes, aligned, convert, inlined, kernel, load, scratch, store
 from qbmlab.core.model import Terms
 
 BATCH = 8  # changed spins that a dense model applies together, as one small matrix product
@@ -87,15 +87,17 @@ class Backlog(NamedTuple):
 
 
 def new_backlog(model: Couplings) -> Backlog:
-    return Backlog(np.zeros(BATCH, np.uint32), aligned((BATCH,), model.linear.dtype))
+    return Backlog(scratch((BATCH,), np.uint32), aligned((BATCH,), model.linear.dtype))
 
 
 @inlined
-def field_at(model: Couplings, fields: np.ndarray, backlog: Backlog, waiting: int, site: int) -> Lanes:
-    """hᵢ + Σ Jᵢⱼ sⱼ, with the first `waiting` changes of the backlog counted."""
+def field_at(model: Couplings, fields: np.ndarray, backlog: Backlog, waiting: int, newest: Lanes, site: int) -> Lanes:
+    """hᵢ + Σ Jᵢⱼ sⱼ, with the backlog counted. Its `newest` change comes by register, as each move waits for it."""
     field = load(fields, site)
-    for k in range(waiting):
-        field += model.matrix[backlog.sites[k], site] * load(backlog.changes, k)
+    if waiting:
+        for k in range(waiting - 1):
+            field += model.matrix[backlog.sites[k], site] * load(backlog.changes, k)
+        field += model.matrix[backlog.sites[waiting - 1], site] * newest
     return field
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qbmlab.core.lanes import LANES, Lanes, aligned, convert, inlined, kernel, load, reinterpret, store
+from qbmlab.core.lanes import LANES, Lanes, aligned, convert, inlined, kernel, load, reinterpret, scratch, store
 
 LARGEST_ALLOWANCE = 32 * math.log(2)
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -35,7 +35,7 @@ class Noise(NamedTuple):
 
 
 def new_noise(heat_bath: bool) -> Noise:
-    return Noise(aligned((4,), np.uint32), aligned((32,), np.float32), np.zeros(1, np.int64), heat_bath)
+    return Noise(aligned((4,), np.uint32), aligned((32,), np.float32), scratch((1,), np.int64), heat_bath)
 
 
 @inlined

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qbmlab.core.lanes import aligned, any_lane, convert, kernel, load, store, where
+from qbmlab.core.lanes import aligned, any_lane, convert, kernel, load, scratch, store, where
 from qbmlab.montecarlo.couplings import Backlog, Couplings, field_at, settle, spread_change
 from qbmlab.montecarlo.noise import LARGEST_ALLOWANCE, Noise, next_row
 
@@ -17,8 +17,9 @@ class Walkers(NamedTuple):
 
     spins: np.ndarray  # (groups, sites, LANES)
     fields: np.ndarray  # the same
-    betas: np.ndarray  # (groups, LANES), in units of the model
+    betas: np.ndarray  # (groups × LANES,), in units of the model
     energies: np.ndarray  # the same, without the offset
+    moved: np.ndarray  # (groups,): sites at which some walker flipped in the last sweep
 
 
 def new_walkers(model: Couplings, groups: int) -> Walkers:
@@ -26,8 +27,9 @@ def new_walkers(model: Couplings, groups: int) -> Walkers:
     return Walkers(
         aligned(shape, dtype),
         aligned(shape, dtype),
-        aligned((groups,), np.float64),
-        aligned((groups,), np.float64),
+        aligned((groups,), np.float64).ravel(),
+        aligned((groups,), np.float64).ravel(),
+        scratch((groups,), np.int64),
     )
 
 
@@ -45,23 +47,26 @@ def sweep(model: Couplings, walkers: Walkers, group: int, order: np.ndarray, bac
     """Offer a flip to each site of `order` in turn, each walker at its own β."""
     spins, fields = walkers.spins[group], walkers.fields[group]
     beta = convert(load(walkers.betas, group), spins)
-    gained = convert(0.0, spins)
-    waiting, row = 0, noise.left[0]
+    gained = change = convert(0.0, spins)
+    waiting, row, moved = 0, noise.left[0], 0
+    # Skipping the sites where nothing moves pays only when there are many: each skip is a mispredicted branch.
+    busy = 5 * walkers.moved[group] > 3 * len(order)
     for site in order:
         spin = load(spins, site)
         flip = -2.0 * spin
-        field = field_at(model, fields, backlog, waiting, site)
+        field = field_at(model, fields, backlog, waiting, change, site)
         cost = beta * flip * field
-        if not any_lane(cost <= LARGEST_ALLOWANCE):
+        if not (busy | any_lane(cost <= LARGEST_ALLOWANCE)):
             continue
         row = next_row(noise, row)
         accepted = cost <= convert(load(noise.ready, row), spins)
-        if any_lane(accepted):
+        moved += any_lane(accepted)
+        if busy | any_lane(accepted):
             change = where(accepted, flip, 0.0)
             store(spins, site, spin + change)
             gained += change * field
             waiting = spread_change(model, fields, backlog, waiting, site, change)
-    noise.left[0] = row
+    noise.left[0], walkers.moved[group] = row, moved
     if waiting:
         settle(model, fields, backlog, waiting)
     store(walkers.energies, group, load(walkers.energies, group) + convert(gained, np.float64))

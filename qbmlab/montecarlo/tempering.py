@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qbmlab.core import checks
-from qbmlab.core.lanes import LANES, convert, inlined, kernel, load, store
+from qbmlab.core.lanes import LANES, convert, inlined, kernel, load, scratch, store
 from qbmlab.core.model import Terms
 from qbmlab.core.runtime import DONE, STOP, Progress, run_blocks
 from qbmlab.montecarlo.anneal import geometric
@@ -89,9 +89,9 @@ def temper(
     def task(first: int, last: int, signal: np.ndarray) -> None:
         block = _Block(
             new_walkers(model, groups),
-            np.empty((width, rungs), np.uint32),
-            np.empty(width * rungs, np.bool_),
-            np.empty(width),
+            scratch((width, rungs), np.uint32),
+            scratch((width * rungs,), np.bool_),
+            scratch((width,), np.float64),
             np.arange(size, dtype=np.uint32),
             new_backlog(model),
             new_noise(heat_bath=not search),
@@ -159,7 +159,7 @@ def _start(block: _Block, states: np.ndarray, ladder: np.ndarray, key: np.uint64
     for walker in range(len(states) * rungs):
         chain, rung, group, lane = walker // rungs, walker % rungs, walker // LANES, walker % LANES
         block.holders[chain, rung], block.lowest[chain], block.from_top[walker] = walker, np.inf, False
-        block.walkers.betas[group, lane] = ladder[rung]
+        block.walkers.betas[walker], block.walkers.moved[group] = ladder[rung], 0
         for site in range(size):
             if rungs - rung <= states.shape[1]:
                 spins[group, site, lane] = states[chain, rung - rungs, site]
@@ -180,19 +180,19 @@ def _measure(model: Couplings, walkers: Walkers, group: int, backlog: Backlog) -
 @inlined
 def _swap(block: _Block, ladder: np.ndarray, parity: int, record: Record, first: int, chains: int) -> None:
     holders, betas, energies, noise = block.holders, block.walkers.betas, block.walkers.energies, block.swaps
-    row, used = noise.left[0], LANES
+    row, used = noise.left[0], LANES  # a row of allowances serves sixteen pairs
     for chain in range(chains):
         for rung in range(parity, len(ladder) - 1, 2):
             if used == LANES:
                 row, used = next_row(noise, row), 0
             hot, cold = holders[chain, rung], holders[chain, rung + 1]
-            rise = energies[hot // LANES, hot % LANES] - energies[cold // LANES, cold % LANES]
+            rise = energies[hot] - energies[cold]
             refused = (ladder[rung + 1] - ladder[rung]) * rise > noise.ready[row, used]
             used += 1
             traded = (hot ^ cold) * (1 - refused)  # no branch: its outcome could not be predicted
-            hot, cold = hot ^ traded, cold ^ traded
+            hot, cold = np.uint32(hot ^ traded), np.uint32(cold ^ traded)
             holders[chain, rung], holders[chain, rung + 1] = hot, cold
-            betas[hot // LANES, hot % LANES], betas[cold // LANES, cold % LANES] = (
+            betas[hot], betas[cold] = (
                 ladder[rung],
                 ladder[rung + 1],
             )
@@ -207,7 +207,7 @@ def _swap(block: _Block, ladder: np.ndarray, parity: int, record: Record, first:
 def _keep_best(block: _Block, chain: int, best: np.ndarray) -> None:
     rungs = block.holders.shape[1]
     for walker in range(chain * rungs, (chain + 1) * rungs):
-        energy = block.walkers.energies[walker // LANES, walker % LANES]
+        energy = block.walkers.energies[walker]
         if energy < block.lowest[chain]:
             block.lowest[chain] = energy
             _copy_out(block.walkers, walker, best)

@@ -15,7 +15,8 @@ from qbmlab.problems.instance import Instance
 MOST_VARIABLES = 10_000_000
 _COMMENT = re.compile(r"[#%].*|//.*")
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
-_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_LIKE_AN_ENTRY = re.compile(r'[\s"]*\d+[\s,;|"]+\d+[\s,;|"]')
 
 
 def read_instance(path: str | os.PathLike[str], *, format: str) -> Instance:
@@ -92,13 +93,16 @@ def _table(lines: list[str], start: int) -> np.ndarray:
 def _numeric_rows(lines: list[str], start: int = 0) -> Iterator[tuple[int, list[float]]]:
     """Each row of numbers with its line number. Titles and column names may stand above the entries."""
     in_entries = False
+    decimal_commas = any(
+        "," in cell for line in lines if "," in line and line.strip()[:1].isdigit() for cell in _cells(line)
+    )
     for place in range(start + 1, len(lines) + 1):
         cells = _cells(lines[place - 1])
         numeric = [bool(_NUMBER.fullmatch(cell)) for cell in cells]
         if cells and all(numeric):
             in_entries = in_entries or len(cells) > 2
-            yield place, [_value(cell, place) for cell in cells]
-        elif cells and (in_entries or (len(cells) <= 3 and sum(numeric) >= 2)):
+            yield place, [_value(cell, place, decimal_commas) for cell in cells]
+        elif cells and (in_entries or _LIKE_AN_ENTRY.match(lines[place - 1])):
             raise ValueError(f"line {place} has {cells[numeric.index(False)][:40]!r} where a number should be")
 
 
@@ -110,9 +114,9 @@ def _cells(line: str) -> list[str]:
     return [cell for cell in cells[0].split(",") if cell] if len(cells) == 1 else cells
 
 
-def _value(cell: str, place: int) -> float:
-    if _GROUPED.fullmatch(cell):
-        raise ValueError(f"line {place} has {cell!r}, whose comma may mark decimals or thousands; use a point, or none")
+def _value(cell: str, place: int, decimal_commas: bool) -> float:
+    if _GROUPED.fullmatch(cell) and (decimal_commas or "," in cell):
+        raise ValueError(f"line {place} has {cell!r}, which may mark decimals or thousands; use decimal points alone")
     value = float(cell.replace(",", "."))
     if not math.isfinite(value):
         raise ValueError(f"line {place} has {cell[:40]!r}, which is too large")

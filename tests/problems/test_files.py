@@ -60,6 +60,8 @@ def test_ordinary_variations_give_the_same_model(read, text):
         ("4 1\n1 2", "maxcut", "line 2 must be three numbers"),
         ("0 1 nan\n1 2 1", "ising", "line 1 has 'nan'"),
         ("0 1 1\nx y z", "ising", "line 2 has 'x'"),
+        ("0;1;1,5\n1;2;4.000", "ising", "line 2.*decimals or thousands"),
+        ("0,1,12 kg\n1,2,4", "ising", "line 1"),
         ("0;1;1,234", "ising", "decimals or thousands"),
         ("99999999999 0", "maxcut", "limit"),
         ("0 99999999999 1", "ising", "line 1"),
