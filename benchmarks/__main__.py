@@ -13,6 +13,8 @@ TABLES = {
     "scaling": "sampling",
     "solving": "sampling",
     "exact": "states",
+    "marginals": "inference",
+    "networks": "inference",
     "latency": "states",
 }
 

@@ -15,6 +15,8 @@ _HOMES = {
     "core.model": ["clamp"],
     "core.runtime": ["threads"],
     "exact.gibbs": ["GibbsState", "gibbs_distribution", "gibbs_state"],
+    "inference.files": ["read_evidence", "read_network"],
+    "inference.network": ["MarkovNetwork"],
     "problems.files": ["read_instance"],
     "problems.generators": ["bimodal", "frustrated_loops", "wishart"],
     "problems.instance": ["Instance"],
@@ -25,7 +27,7 @@ _HOMES = {
         "SimulatedAnnealingSampler",
         "default_beta_range",
     ],
-    "samplers.temperature": ["effective_beta"],
+    "samplers.thermometer": ["effective_beta"],
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
 _FOLDERS = ["panels", "plot"]

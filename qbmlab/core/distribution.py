@@ -114,7 +114,9 @@ class Distribution:
         order = [axes[k] for k in kept if k in axes]
         moved = table.transpose(order + [axis for axis in range(table.ndim) if axis not in order])
         rows = moved.reshape(math.prod(moved.shape[: len(order)]), -1)
-        return self._of(states, rows[:, 0] if rows.shape[1] == 1 else log_sum(rows, 1), floor=self._floor)
+        return self._of(
+            states, rows[:, 0] if rows.shape[1] == 1 else log_sum(rows, 1), None, self.num_samples, self._floor
+        )
 
     def condition(self, evidence: Mapping[Hashable, Hashable]) -> "Distribution":
         """The distribution of the other variables, given that `evidence` holds."""
@@ -160,14 +162,11 @@ class Distribution:
 
         From samples there is an `error` column too, and above 4,096 joint states only those drawn appear.
         """
-        import pandas as pd
-
         codes, probabilities = self._listed(None if top is None else checks.integer("top", top))
-        columns = [pd.Series(states).array.take(codes[:, k]) for k, states in enumerate(self._states.values())]
         extra = {"probability": probabilities} | ({"error": self._errors(probabilities)} if self.num_samples else {})
-        frame = pd.DataFrame(dict(enumerate([*columns, *extra.values()])))
-        names = [name + "_" * (name in self._states) for name in extra]
-        frame.columns = pd.Index([*self._states, *names], dtype=object, tupleize_cols=False)
+        frame = to_table(self._states, codes)
+        for name, values in extra.items():
+            frame[name + "_" * (name in self._states)] = values
         return frame
 
     def __repr__(self) -> str:
@@ -239,11 +238,7 @@ class Distribution:
         return chosen._rows(order), np.exp(chosen._logs[order])
 
     def _errors(self, probabilities: np.ndarray) -> np.ndarray:
-        if not self.num_samples:
-            return np.zeros_like(probabilities)
-        # One success and one failure are added, so that a state never drawn is not ruled out.
-        smoothed = (probabilities * self.num_samples + 1) / (self.num_samples + 2)
-        return np.sqrt(smoothed * (1 - smoothed) / self.num_samples)
+        return sampling_errors(probabilities, self.num_samples) if self.num_samples else np.zeros_like(probabilities)
 
     def _logs_at(self, other: "Distribution") -> np.ndarray:
         """This distribution's ln P at each outcome of `other`, which may order things differently."""
@@ -274,6 +269,29 @@ class Distribution:
         logs = np.full(len(merged), -math.inf)
         logs[outcome[: len(ours._logs)]] = ours._logs
         return logs[outcome[len(ours._logs) :]]
+
+
+def sampling_errors(frequencies: np.ndarray, num_samples: Any) -> np.ndarray:
+    # One success and one failure are added, so that a state never drawn is not ruled out.
+    smoothed = (frequencies * num_samples + 1) / (num_samples + 2)
+    return np.sqrt(smoothed * (1 - smoothed) / num_samples)
+
+
+def to_table(states: States, codes: np.ndarray) -> "pd.DataFrame":
+    """Rows of state numbers as a frame of the states themselves."""
+    import pandas as pd
+
+    alike: dict[str, list[int]] = {}
+    lists = list(states.values())
+    for k, values in enumerate(lists):
+        alike.setdefault(repr(values), []).append(k)
+    parts = [pd.DataFrame(index=range(len(codes)))]
+    for columns in alike.values():
+        values = pd.Series(lists[columns[0]])
+        parts.append(pd.DataFrame(values.to_numpy()[codes[:, columns]], columns=columns, dtype=values.dtype))
+    frame = pd.concat(parts, axis=1).sort_index(axis=1).copy()
+    frame.columns = pd.Index(list(states), dtype=object, tupleize_cols=False)
+    return frame
 
 
 def _strides(shape: Sequence[int]) -> np.ndarray:

@@ -29,6 +29,13 @@ class Terms(NamedTuple):
         return np.abs(self.linear) + self.per_spin(np.abs(self.quadratic))
 
 
+def to_bqm(ising: Terms, variables: Sequence[Hashable] | None = None) -> dimod.BinaryQuadraticModel:
+    quadratic = (ising.rows, ising.cols, ising.quadratic)
+    return dimod.BinaryQuadraticModel.from_numpy_vectors(
+        ising.linear, quadratic, ising.offset, dimod.SPIN, variable_order=variables
+    )
+
+
 class Model(NamedTuple):
     """A checked model: its labels in qubit order, its terms as given, and the same in ±1 spins."""
 

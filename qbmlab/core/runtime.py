@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from qbmlab.core import checks
+from qbmlab.core.lanes import inlined
 
 QUIET_SECONDS = 2.0
 # Kernels share a small array with the waiting thread: they add to DONE and poll STOP.
@@ -31,6 +32,15 @@ def generator(seed: Any) -> np.random.Generator:
 def stream_key(rng: np.random.Generator) -> np.uint64:
     """The key from which a kernel derives a random stream for each block of its work."""
     return np.uint64(rng.bit_generator.random_raw())
+
+
+@inlined
+def hashed(key: np.uint64, counter: int) -> np.uint64:
+    """Output number `counter` of the SplitMix64 sequence that starts at `key`."""
+    z = key + np.uint64(0x9E3779B97F4A7C15) * np.uint64(counter + 1)
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return z ^ (z >> np.uint64(31))
 
 
 @contextmanager

@@ -7,9 +7,9 @@ import numpy as np
 
 from qbmlab.core.lanes import LANES, kernel, store
 from qbmlab.core.model import Terms
-from qbmlab.core.runtime import DONE, STOP, Progress, run_blocks
+from qbmlab.core.runtime import DONE, STOP, Progress, hashed, run_blocks
 from qbmlab.montecarlo.couplings import Backlog, Couplings, new_backlog, refresh
-from qbmlab.montecarlo.noise import Noise, hashed, new_noise, restart
+from qbmlab.montecarlo.noise import Noise, new_noise, restart
 from qbmlab.montecarlo.spins import REFRESH_EVERY, Walkers, in_model_units, new_walkers, sweep
 
 MOST_KNOTS = 2**16

@@ -5,21 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qbmlab.core.lanes import LANES, Lanes, aligned, convert, inlined, kernel, load, reinterpret, scratch, store
+from qbmlab.core.lane_math import log32
+from qbmlab.core.lanes import LANES, aligned, convert, inlined, kernel, load, scratch, store
+from qbmlab.core.runtime import hashed
 
 LARGEST_ALLOWANCE = 32 * math.log(2)
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_SQRT_HALF_BITS = int(np.float32(math.sqrt(0.5)).view(np.uint32))
-_ONE_BITS = int(np.float32(1).view(np.uint32))
-
-
-@inlined
-def hashed(key: np.uint64, counter: int) -> np.uint64:
-    """Output number `counter` of the SplitMix64 sequence that starts at `key`."""
-    z = key + _GOLDEN * np.uint64(counter + 1)
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return z ^ (z >> np.uint64(31))
 
 
 class Noise(NamedTuple):
@@ -62,23 +52,12 @@ def fill_uniform(state: np.ndarray, out: np.ndarray) -> None:
     store(state, 3, d)
 
 
-@inlined
-def log(x: Lanes) -> Lanes:
-    """ln x to float32 precision: x = 2ᵏ m with m near 1, and ln m = 2 artanh((m − 1) / (m + 1))."""
-    shifted = reinterpret(x, np.uint32) + (_ONE_BITS - _SQRT_HALF_BITS)
-    k = convert((shifted >> 23) - 127, np.float32)
-    m = reinterpret((shifted & 0x7FFFFF) + _SQRT_HALF_BITS, np.float32)
-    z = (m - 1.0) / (m + 1.0)
-    zz = z * z
-    return k * math.log(2) + z * (2.0 + zz * (2 / 3 + zz * (2 / 5 + zz * (2 / 7))))
-
-
 @kernel
 def _refill(noise: Noise) -> None:
     fill_uniform(noise.state, noise.ready)
     for row in range(len(noise.ready)):
         u = load(noise.ready, row)
-        store(noise.ready, row, 0.0 - log(u / ((1.0 - u) + 2.0**-32) if noise.heat_bath else u))
+        store(noise.ready, row, 0.0 - log32(u / ((1.0 - u) + 2.0**-32) if noise.heat_bath else u))
 
 
 @inlined

@@ -12,11 +12,11 @@ import numpy as np
 from qbmlab.core import checks
 from qbmlab.core.lanes import LANES, convert, inlined, kernel, load, scratch, store
 from qbmlab.core.model import Terms
-from qbmlab.core.runtime import DONE, STOP, Progress, run_blocks
+from qbmlab.core.runtime import DONE, STOP, Progress, hashed, run_blocks
 from qbmlab.montecarlo.anneal import geometric
 from qbmlab.montecarlo.clusters import Clusters, flip_clusters
 from qbmlab.montecarlo.couplings import Backlog, Couplings, new_backlog, refresh
-from qbmlab.montecarlo.noise import Noise, hashed, new_noise, next_row, restart
+from qbmlab.montecarlo.noise import Noise, new_noise, next_row, restart
 from qbmlab.montecarlo.spins import REFRESH_EVERY, Walkers, in_model_units, new_walkers, sweep
 
 

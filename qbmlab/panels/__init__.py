@@ -2,5 +2,6 @@
 
 from qbmlab.panels.controls import Panel
 from qbmlab.panels.gibbs_view import gibbs
+from qbmlab.panels.network_view import network
 
-__all__ = ["Panel", "gibbs"]
+__all__ = ["Panel", "gibbs", "network"]

@@ -2,6 +2,7 @@
 
 import html
 import math
+import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
@@ -45,24 +46,28 @@ class Panel(widgets.VBox):
         return {variable: control.value for variable, control in self.clamps.items() if control.index}
 
     def _redraw(self, _: object = None) -> None:
+        began = time.perf_counter()
         try:
             with self.figure.batch_update():
                 message, style, self.error = self._draw(self), "", None
         except Exception as error:
             message, self.error = f"{type(error).__name__}: {error}. The figure is out of date.", error
             style = "color: var(--jp-error-color1, #D55E00); font-weight: bold"
+        # A slider follows the pointer while the work keeps up, and otherwise acts when it is let go.
+        for control in self.controls.values():
+            if hasattr(control, "continuous_update"):
+                control.continuous_update = time.perf_counter() - began < 0.2
         self.status.value = f'<span class="tex2jax_ignore mathjax_ignore" style="{style}">{html.escape(message)}</span>'
 
 
-def slider(label: str, value: float, low: float, high: float, *, live: bool = True) -> widgets.FloatSlider:
-    """A slider that reaches `value`. If the work is too slow to be `live`, it acts when let go."""
+def slider(label: str, value: float, low: float, high: float) -> widgets.FloatSlider:
     track = _track(value, low, high, (high - low) / 60)
-    return widgets.FloatSlider(value, description=label, readout_format=".3g", continuous_update=live, **track)
+    return widgets.FloatSlider(value, description=label, readout_format=".3g", **track)
 
 
-def log_slider(label: str, value: float, low: float, high: float, *, live: bool = True) -> widgets.FloatLogSlider:
+def log_slider(label: str, value: float, low: float, high: float) -> widgets.FloatLogSlider:
     track = _track(math.log10(value), math.log10(low), math.log10(high), 0.05)
-    return widgets.FloatLogSlider(value, description=label, readout_format=".4g", continuous_update=live, **track)
+    return widgets.FloatLogSlider(value, description=label, readout_format=".4g", **track)
 
 
 def _track(value: float, low: float, high: float, step: float) -> dict[str, Any]:

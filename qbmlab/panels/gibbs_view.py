@@ -23,11 +23,10 @@ def gibbs(
     require_enumerable(size)
     scale = decade(np.abs(np.append(model.ising.linear, model.ising.quadratic)).max(initial=0))
     temperature = scale if beta is None else 1 / checks.number("beta", beta, minimum=0, strict=True)
-    live = size <= 11 or MOST_QUBITS < size <= 20
     controls = {
-        "temperature": log_slider("temperature T", temperature, 0.1 * scale, 1000 * scale, live=live),
-        "gamma": slider("transverse field Γ", checks.number("gamma", gamma), 0, 3 * scale, live=live),
-        "samples": log_slider("samples", 1000, 10, 100_000, live=live),
+        "temperature": log_slider("temperature T", temperature, 0.1 * scale, 1000 * scale),
+        "gamma": slider("transverse field Γ", checks.number("gamma", gamma), 0, 3 * scale),
+        "samples": log_slider("samples", 1000, 10, 100_000),
     }
     controls["gamma"].disabled = size > MOST_QUBITS
     if size <= 11:

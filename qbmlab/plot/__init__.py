@@ -1,6 +1,7 @@
 """Results in, plotly figures out."""
 
-from qbmlab.plot.charts import beside, curves, matrix
+from qbmlab.plot.charts import beside, curves, images, matrix
 from qbmlab.plot.distributions import distribution, energy_levels
+from qbmlab.plot.graphs import network
 
-__all__ = ["beside", "curves", "distribution", "energy_levels", "matrix"]
+__all__ = ["beside", "curves", "distribution", "energy_levels", "images", "matrix", "network"]

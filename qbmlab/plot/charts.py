@@ -67,6 +67,25 @@ def matrix(values: Any, *, title: str = "", x_title: str = "", y_title: str = ""
     return figure.update_yaxes(autorange="reversed", showgrid=False).update_xaxes(showgrid=False)
 
 
+def images(rows: Mapping[Hashable, Any], *, title: str = "") -> go.Figure:
+    """Pictures in named rows, each an array (pictures, height, width) from 0, white, to 1, black; NaN is blue."""
+    strips = [np.asarray(pictures, float) for pictures in rows.values()]
+    count, height, width = np.max([strip.shape for strip in strips], axis=0)
+    sheet = np.full((len(strips) * (height + 1) + 1, count * (width + 1) + 1), np.nan)
+    for row, strip in enumerate(strips):
+        for column, picture in enumerate(strip):
+            top, left = 1 + row * (height + 1), 1 + column * (width + 1)
+            sheet[top : top + picture.shape[0], left : left + picture.shape[1]] = np.nan_to_num(picture, nan=-1)
+    shades = [[0, theme.COLOURS[4]], [0.499, theme.COLOURS[4]], [0.5, "#F0F0F0"], [1, "black"]]
+    heat = go.Heatmap(z=sheet.astype(np.float32), zmin=-1, zmax=1, colorscale=shades, showscale=False, hoverinfo="skip")
+    figure = theme.figure(
+        [heat], title, height=min(70 + int(750 * len(sheet) / sheet.shape[1]), 520), margin={"t": 45, "b": 10}
+    )
+    names = {"tickvals": (np.arange(len(strips)) + 0.5) * (height + 1), "ticktext": [theme.text(name) for name in rows]}
+    figure.update_yaxes(autorange="reversed", scaleanchor="x", constrain="domain", showgrid=False, ticks="", **names)
+    return figure.update_xaxes(visible=False, constrain="domain")
+
+
 def beside(*figures: go.Figure, title: str = "") -> go.Figure:
     """Figures in a row. Series of the same name share a colour and one entry in the legend."""
     gap = 0.1 if len(figures) < 4 else 0.04

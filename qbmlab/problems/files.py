@@ -1,15 +1,14 @@
 """Max-cut, QUBO and Ising problems from text files of `i j value` rows."""
 
 import math
-import os
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 import dimod
 import numpy as np
 
 from qbmlab.core import checks
+from qbmlab.core.store import PathLike, parse_text
 from qbmlab.problems.instance import Instance
 
 MOST_VARIABLES = 10_000_000
@@ -19,7 +18,7 @@ _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _LIKE_AN_ENTRY = re.compile(r'[\s"]*\d+[\s,;|"]+\d+[\s,;|"]')
 
 
-def read_instance(path: str | os.PathLike[str], *, format: str) -> Instance:
+def read_instance(path: PathLike, *, format: str) -> Instance:
     """Read a problem whose variables become 0 … n−1. docs/formats.md has the details.
 
     "maxcut": a line `n m`, then `i j w` from 1. The energy is −cut.
@@ -27,11 +26,7 @@ def read_instance(path: str | os.PathLike[str], *, format: str) -> Instance:
     "ising": `i j J` from 0, with no header; `i i h` is a field.
     """
     checks.choice("format", format, ("maxcut", "qubo", "ising"))
-    lines = Path(path).read_text(encoding="utf-8-sig", errors="replace").splitlines()
-    try:
-        size, i, j, values = _entries(lines, has_header=format != "ising")
-    except ValueError as error:
-        raise ValueError(f"{Path(path).name}, read as {format}: {error}") from None
+    size, i, j, values = parse_text(path, lambda text: _entries(text.splitlines(), format != "ising"), format)
     pair = i != j
     diagonal, i, j, values = (
         np.bincount(i[~pair], values[~pair], size).astype(float),

@@ -11,13 +11,15 @@ from qbmlab.core import checks
 from qbmlab.core.distribution import draw
 from qbmlab.core.estimate import Estimate
 from qbmlab.core.model import Terms, read_gamma, read_model
-from qbmlab.core.runtime import generator
+from qbmlab.core.runtime import generator, stream_key
+from qbmlab.exact import elimination
 from qbmlab.exact.basis import MOST_QUBITS, spins_of
 from qbmlab.exact.diagonal import log_probabilities
+from qbmlab.exact.factors import FREE, from_ising
 from qbmlab.montecarlo.equilibrium import sample_equilibrium
 from qbmlab.samplers.base import Sampler, count_reads, to_sampleset
 
-_CHEAP_TO_ENUMERATE = 22
+_CHEAP_TO_ENUMERATE, _CHEAP_TO_ELIMINATE = 20, 2.0**26
 
 
 class BoltzmannSampler(Sampler):
@@ -39,7 +41,8 @@ class BoltzmannSampler(Sampler):
         Args:
             beta: The inverse temperature.
             gamma: The transverse field: a number, or a mapping in which a variable left out has none.
-            method: "exact", "monte_carlo", or "auto" for exact where that is cheap. Monte Carlo tunes its
+            method: "exact", "monte_carlo", or "auto" for exact where enumeration or elimination is cheap.
+                Monte Carlo tunes its
                 own ladder of temperatures and runs until its checks pass.
             max_sweeps: When Monte Carlo gives up, in sweeps of one chain summed over its replicas.
                 The default is about a minute's work.
@@ -59,16 +62,37 @@ class BoltzmannSampler(Sampler):
         if fields.any() and method == "monte_carlo":
             raise ValueError(f"gamma needs method='exact' or 'auto', and at most {MOST_QUBITS} qubits")
         info: dict[str, Any] = {"beta": beta, "gamma": gamma}
-        if method == "exact" or fields.any() or size <= (_CHEAP_TO_ENUMERATE if method == "auto" else 0):
-            sampleset = to_sampleset(model, _exact(model.ising, beta, fields, num_reads, rng), info)
-            sampleset.info.update(method="exact", mean_energy=_independent_mean(sampleset.record.energy))
-            return sampleset
-        spins, diagnostics = sample_equilibrium(model.ising, beta, num_reads, rng, max_sweeps)
-        return to_sampleset(model, spins, info | {"method": "monte_carlo"} | diagnostics)
+        spins = (
+            _exact(model.ising, beta, fields, num_reads, rng, method) if method != "monte_carlo" or not size else None
+        )
+        if spins is None:
+            spins, diagnostics = sample_equilibrium(model.ising, beta, num_reads, rng, max_sweeps)
+            return to_sampleset(model, spins, info | {"method": "monte_carlo"} | diagnostics)
+        sampleset = to_sampleset(model, spins, info)
+        sampleset.info.update(method="exact", mean_energy=_independent_mean(sampleset.record.energy))
+        return sampleset
 
 
-def _exact(ising: Terms, beta: float, fields: np.ndarray, num_reads: int, rng: np.random.Generator) -> np.ndarray:
-    return spins_of(draw(log_probabilities(ising, beta, fields), num_reads, rng), len(fields))
+def _exact(
+    ising: Terms, beta: float, fields: np.ndarray, count: int, rng: np.random.Generator, method: str
+) -> np.ndarray | None:
+    """Independent samples by enumeration or elimination; None if that is optional and would be slow."""
+    size = len(fields)
+    if fields.any() or size <= _CHEAP_TO_ENUMERATE:
+        return spins_of(draw(log_probabilities(ising, beta, fields), count, rng), size)
+    most = _CHEAP_TO_ELIMINATE if method == "auto" else elimination.MOST_ENTRIES
+    if method == "auto" and len(ising.quadratic) > size * math.log2(most):
+        return None  # a graph has at least edges / vertices for its treewidth
+    factors, observed = from_ising(ising._replace(offset=0.0), beta), np.full(size, FREE)
+    try:
+        plan = elimination.plan(factors, observed, instead="use method='monte_carlo'", most_entries=most)
+    except checks.TooLargeError:
+        if method == "exact":
+            raise
+        return None
+    if method == "auto" and plan.entries > most:
+        return None
+    return 2 * plan.sample(factors.logs, observed, count, stream_key(rng)).view(np.int8) - 1
 
 
 def _independent_mean(values: np.ndarray) -> Estimate:

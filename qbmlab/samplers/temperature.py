@@ -1,202 +1,111 @@
-"""The temperature of a set of samples, from any sampler."""
+"""Getting samples at a given temperature out of anyone's sampler."""
 
 import math
-import warnings
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+import reprlib
+from collections.abc import Mapping
+from typing import Any
 
 import dimod
 import numpy as np
-import scipy.sparse
-from scipy.special import chdtrc, fdtrc
 
-from qbmlab.core.distribution import unique_rows
-from qbmlab.core.estimate import Estimate
-from qbmlab.core.logs import boltzmann
-from qbmlab.core.model import Terms, read_model, read_samples
-from qbmlab.exact.basis import all_energies, numbers_of
+from qbmlab.core import checks
+from qbmlab.core.model import Model, read_model, read_samples
+from qbmlab.montecarlo.anneal import flip_range, geometric
+from qbmlab.samplers.boltzmann import BoltzmannSampler
+from qbmlab.samplers.thermometer import compare
 
-MOST_ENUMERATED = 20
-_CHUNK = 2**16  # numbers handled at a time, to stay in cache
+_ATTEMPTS, _ENOUGH_TO_CHECK = 7, 1000
 
 
-@dataclass(frozen=True)
-class Temperature:
-    """What `effective_beta` found.
+class Thermostat:
+    """Holds a sampler at β = 1 on the models that it is given, and remembers the scale that did it.
 
-    Attributes:
-        beta: The local β, by maximum pseudolikelihood; infinite if every sample is a local minimum.
-        fit: A p-value for "these are independent samples of some one temperature". Below 0.001, none fits.
-            Up to 20 spins it tests the whole distribution, and beyond only single flips. NaN if there
-            are too few samples to tell.
-        global_beta: The β with the samples' mean energy. It parts from `beta` out of equilibrium.
-        kl: KL(samples ‖ Gibbs at `global_beta`). These two are None beyond 20 spins.
+    Options are sent only if `sampler.parameters` lists them, since neal swallows the rest in silence.
+    A sampler without `beta` has its own scaling fixed, and the model is rescaled until the temperature
+    that is measured is right. Classical samples are always checked, unless they are BoltzmannSampler's.
     """
 
-    beta: Estimate
-    fit: float
-    global_beta: Estimate | None
-    kl: float | None
-    variables: tuple[Hashable, ...] = field(repr=False)
+    def __init__(self, sampler: Any, options: Mapping[str, Any] | None, rng: np.random.Generator) -> None:
+        if isinstance(sampler, type) or not (hasattr(sampler, "sample") and hasattr(sampler, "parameters")):
+            raise ValueError(f"sampler must be an instance of a dimod sampler, got {reprlib.repr(sampler)}")
+        self.sampler, self.name, self.rng = sampler, type(sampler).__name__, rng
+        self.options: dict[Any, Any] = dict(checks.mapping("sampler_options", {} if options is None else options))
+        for name in self.options.keys() - set(sampler.parameters):
+            raise TypeError(f"sampler_options has {name!r}, but {self.name} takes {checks.listing(sampler.parameters)}")
+        for name in self.options.keys() & {"beta", "gamma"}:
+            raise ValueError(f"sampler_options must not set {name!r}: the model decides it")
+        self.scale: float | None = None
 
-    def __repr__(self) -> str:
-        local = repr(self.beta) if math.isfinite(self.beta) else f"unbounded ({_why_unbounded(self.beta)})"
-        whole = "" if self.global_beta is None else f", global_beta={self.global_beta!r}, kl={self.kl:.2g}"
-        verdict = " (no temperature fits)" if self.fit < 1e-3 else ""
-        return f"Temperature(beta={local}{whole}, fit={self.fit:.2g}{verdict})"
-
-
-def effective_beta(bqm: dimod.BinaryQuadraticModel, sampleset: dimod.SampleSet) -> Temperature:
-    """The inverse temperature at which `sampleset` looks drawn from e^(−βE), and how well any does.
-
-    Errors assume that the reads are independent. Samples may be aggregated and in any column order.
-    """
-    model = read_model(bqm)
-    spins, counts = read_samples(sampleset, model.variables)
-    rows, outcome = unique_rows((spins > 0).view(np.uint8))
-    spins, counts = 2 * rows.view(np.int8) - 1, np.bincount(outcome, counts)
-    unit = float(model.ising.largest_fields().max(initial=0))
-    if unit == 0:
-        raise ValueError("bqm gives every state the same energy, so its samples have no temperature")
-    ising = Terms(model.ising.linear / unit, model.ising.rows, model.ising.cols, model.ising.quadratic / unit, 0.0)
-    costs = _half_flip_costs(ising, spins)
-    local = _pseudolikelihood(costs, counts)
-    if math.isinf(local):
-        warnings.warn(f"the effective beta is unbounded: {_why_unbounded(local)}", stacklevel=2)
-    if len(model.variables) <= MOST_ENUMERATED:
-        overall, kl, fit = _whole_fit(all_energies(ising), numbers_of(spins), counts)
-    else:
-        overall, kl, fit = None, None, _local_fit(costs, spins, counts, local)
-    local, *scaled = (Estimate(beta / unit, beta.error / unit) for beta in (local, overall) if beta is not None)
-    return Temperature(local, fit, scaled[0] if scaled else None, kl, tuple(model.variables))
-
-
-def _why_unbounded(beta: float) -> str:
-    return f"every sample is a local {'minimum' if beta > 0 else 'maximum'}"
-
-
-def _half_flip_costs(ising: Terms, spins: np.ndarray) -> np.ndarray:
-    """c = ΔE / 2 for flipping each spin of each sample. Given the others, it keeps its state with odds e^(2βc)."""
-    size = spins.shape[1]
-    upper = scipy.sparse.coo_array((ising.quadratic, (ising.rows, ising.cols)), shape=(size, size))
-    couplings = (upper + upper.T).toarray() if upper.nnz > size**2 / 40 else (upper + upper.T).tocsr()
-    costs = np.empty(spins.shape)
-    for rows in _chunks(costs, least=64):
-        costs[rows] = -(spins[rows] * ((couplings @ spins[rows].T.astype(float)).T + ising.linear))
-    costs[np.abs(costs) < 1e-15] = 0  # fields that cancel, but for rounding
-    return costs
-
-
-def _chunks(table: np.ndarray, least: int = 1) -> list[slice]:
-    step = max(_CHUNK // table.shape[1], least)
-    return [slice(start, start + step) for start in range(0, len(table), step)]
-
-
-def _root(slope_and_curvature: Callable[[float], tuple[float, float]], beta: float = 0.0) -> float:
-    """Where a falling slope crosses zero: Newton's steps, kept inside the bracket found so far."""
-    low, high = -math.inf, math.inf
-    for _ in range(500):
-        slope, curvature = slope_and_curvature(beta)
-        low, high = (beta, high) if slope > 0 else (low, beta)
-        step = slope / curvature if curvature > 0 else math.copysign(1 + abs(beta), slope)
-        if abs(step) <= 1e-7 * abs(beta) + 1e-12:
-            return beta + step
-        beta = beta + step if low < beta + step < high else (low + high) / 2
-    return beta
-
-
-def _pseudolikelihood(costs: np.ndarray, counts: np.ndarray) -> Estimate:
-    if costs.min() >= 0 or costs.max() <= 0:
-        return Estimate(math.inf if costs.min() >= 0 else -math.inf, math.inf)
-    scores, information = np.empty(len(costs)), np.empty(len(costs))
-
-    def derivatives(beta: float) -> tuple[float, float]:
-        for rows in _chunks(costs):
-            pull = np.tanh(beta * costs[rows])
-            unexplained = costs[rows] * (1 - pull)
-            scores[rows] = unexplained.sum(axis=1)
-            information[rows] = np.vecdot(unexplained, costs[rows] * (1 + pull))
-        return float(counts @ scores), float(counts @ information)
-
-    # A sixteenth of the samples finds the neighbourhood of the root for a sixteenth of the work.
-    guess = _pseudolikelihood(costs[::16], counts[::16]) if costs.size > _CHUNK and len(costs) > 16 else 0.0
-    beta = _root(derivatives, float(guess) if math.isfinite(guess) else 0.0)
-    curvature = float(counts @ information)
-    # A few reads cannot show their own spread. Counting each coupling from both its ends about doubles it.
-    spread = max(float(counts @ scores**2), curvature * (1 if counts.sum() >= 30 else 2))
-    return Estimate(beta, math.sqrt(spread) / curvature)
-
-
-def _whole_fit(energies: np.ndarray, states: np.ndarray, counts: np.ndarray) -> tuple[Estimate, float, float]:
-    """The maximum-likelihood β, the KL divergence from it, and Pearson's test of it."""
-    total = counts.sum()
-    mean = float(counts @ energies[states] / total)
-
-    def derivatives(beta: float) -> tuple[float, float]:
-        weights = np.exp(_gibbs_logs(energies, beta))
-        excess = weights @ (energies - mean)
-        return float(excess), float(weights @ (energies - mean - excess) ** 2)
-
-    for sign, edge in ((1, energies.min()), (-1, energies.max())):
-        if (np.abs(energies[states] - edge) < 1e-13).all():
-            ground = np.abs(energies - edge) < 1e-13
-            beta, logs = (
-                Estimate(sign * math.inf, math.inf),
-                np.where(ground, -math.log(ground.sum()), -math.inf),
+    def require_quantum(self, purpose: str) -> None:
+        if "gamma" not in self.sampler.parameters:
+            raise ValueError(
+                f"{purpose} needs samples of the quantum Gibbs state, and {self.name} has no gamma parameter: "
+                "a classical sampler cannot stand in for a transverse field"
             )
-            break
-    else:
-        root = _root(derivatives)
-        beta, logs = Estimate(root, 1 / math.sqrt(total * derivatives(root)[1])), _gibbs_logs(energies, root)
-    kl = max(float(counts @ (np.log(counts / total) - logs[states]) / total), 0.0)
 
-    # Pool states in order of probability, until every cell expects enough draws for the test to hold.
-    order = np.argsort(logs, kind="stable")
-    expected = total * np.exp(logs[order])
-    observed = np.bincount(states, counts, len(logs))[order]
-    running = np.cumsum(expected)
-    least = max(10, total**0.5 / 4)
-    cuts = np.unique(np.searchsorted(running, np.arange(least, total - least, least))) + 1
-    cuts = np.append(0, cuts[cuts < len(logs)])
-    expected, observed = np.add.reduceat(expected, cuts), np.add.reduceat(observed, cuts)
-    freedom = len(cuts) - 1 - math.isfinite(beta)
-    if freedom < 1:
-        return beta, kl, 1.0 if kl < 1e-9 else math.nan
-    return beta, kl, float(chdtrc(freedom, ((observed - expected) ** 2 / expected).sum()))
+    def sample(
+        self, bqm: dimod.BinaryQuadraticModel, num_reads: int, gamma: Any = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """±1 rows in the order of the model's variables, and how often each was drawn."""
+        model, parameters = read_model(bqm), self.sampler.parameters
+        if gamma is not None or type(self.sampler) is BoltzmannSampler:
+            return self._call(bqm, model, {"num_reads": num_reads, "beta": 1.0} | ({"gamma": gamma} if gamma else {}))
+        reads = num_reads
+        if self.scale is None:
+            reads = max(num_reads, _ENOUGH_TO_CHECK)
+            largest = float(np.abs(np.append(model.ising.linear, model.ising.quadratic)).max(initial=0))
+            self.scale = 1 / largest if "auto_scale" in parameters and largest > 1 else 1.0
+        measured = []
+        for _ in range(2 if "beta" in parameters else _ATTEMPTS):
+            spins, counts = self._call(bqm * self.scale, model, {"num_reads": reads} | self._fixed(model))
+            fits, beta = compare(model.ising, spins, counts, 1.0)
+            if fits:
+                if counts.sum() > num_reads and "num_reads" not in self.options:
+                    counts = self.rng.multivariate_hypergeometric(counts.astype(np.int64), num_reads)
+                return spins[counts > 0], counts[counts > 0]
+            measured.append(beta)
+            if "beta" not in parameters:
+                if len(measured) > 2 and all(abs(beta - 1) < 0.1 for beta in measured[-3:]):
+                    break  # the temperature is right, so it is the shape that is wrong
+                self.scale /= min(max(beta, 1 / 8), 8)
+        seen = (
+            "they fit no one temperature"
+            if abs(measured[-1] - 1) < 0.1
+            else "its samples were colder than can be measured"
+        )
+        if math.isfinite(measured[-1]) and abs(measured[-1] - 1) >= 0.1:
+            seen = f"its samples had {measured[-1]:.3g} times the beta asked for"
+        raise checks.ConvergenceError(
+            f"{self.name} could not be held at the model's temperature in {len(measured)} tries: {seen}. "
+            "Give it longer through sampler_options, or use BoltzmannSampler"
+        )
 
+    def _fixed(self, model: Model) -> dict[str, Any]:
+        """The options that stop a sampler from choosing a temperature of its own."""
+        parameters = self.sampler.parameters
+        if "beta" in parameters:
+            return {"beta": 1.0}
+        fixed: dict[str, Any] = {"auto_scale": False, "proposal_acceptance_criteria": "Gibbs"}
+        hot = min(flip_range(model.ising, 0.5, 0.01)[0], 0.5)
+        if self.options.keys() & {"beta_range", "beta_schedule", "beta_schedule_type", "num_sweeps_per_beta"}:
+            return (
+                fixed if self.options.keys() & {"beta_range", "beta_schedule"} else fixed | {"beta_range": [hot, 1.0]}
+            )
+        if "beta_schedule" not in parameters:
+            return fixed | {"beta_range": [hot, 1.0]}
+        # Cool for half of the sweeps and then hold, so that the samples do not lag behind the schedule.
+        sweeps = checks.integer("num_sweeps", self.options.get("num_sweeps", 1000))
+        schedule = np.append(geometric(hot, 1.0, sweeps // 2), np.ones(sweeps - sweeps // 2))
+        return fixed | {"beta_schedule_type": "custom", "beta_schedule": schedule}
 
-def _gibbs_logs(energies: np.ndarray, beta: float) -> np.ndarray:
-    return boltzmann(energies if beta >= 0 else -energies, abs(beta))[0]
-
-
-def _local_fit(costs: np.ndarray, spins: np.ndarray, counts: np.ndarray, beta: float) -> float:
-    """Hotelling's test that one β explains the flips in weak and strong fields, and all along the model."""
-    total = counts.sum()
-    if not math.isfinite(beta) or total < 40:
-        return math.nan
-    parts = np.array_split(np.arange(costs.shape[1]), 4)
-    scale = 1 / math.sqrt(np.mean(costs[:: 1 + len(costs) // 64] ** 2) or 1)
-    moments, slopes = np.empty((len(costs), 7)), np.zeros(7)
-    for rows in _chunks(costs):
-        cost = costs[rows]
-        pull, size = np.tanh(beta * cost), np.abs(cost) * scale
-        probes = [cost / (1 + size) ** 2, cost * size / (1 + size), spins[rows]]
-        for terms, out in (
-            (1 - pull, moments[rows]),
-            (cost * (1 - pull**2), by_row := np.empty((len(cost), 7))),
-        ):
-            weighted = terms * cost
-            columns = [weighted[:, part[0] : part[-1] + 1].sum(axis=1) for part in parts]
-            out[:] = np.stack(columns + [np.vecdot(terms, probe) for probe in probes], axis=1)
-        slopes += counts[rows] @ by_row
-    # Remove from each moment the part that refitting β would absorb.
-    moments -= np.outer(moments[:, :4].sum(axis=1), slopes / slopes[:4].sum())
-    mean = counts @ moments / total
-    variances, axes = np.linalg.eigh((moments - mean).T * counts @ (moments - mean) / (total - 1))
-    useful = variances > 1e-9 * variances.max()
-    rank = int(useful.sum())
-    flips = float(counts @ (costs < 0).sum(axis=1))
-    if not rank or flips < 200:
-        return math.nan
-    distance = total * float(((mean @ axes[:, useful]) ** 2 / variances[useful]).sum())
-    return float(fdtrc(rank, total - rank, distance * (total - rank) / (rank * (total - 1))))
+    def _call(
+        self, bqm: dimod.BinaryQuadraticModel, model: Model, offered: dict[str, Any]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        batches: list[tuple[np.ndarray, np.ndarray]] = []
+        wanted = 1 if "num_reads" in self.options else offered["num_reads"]
+        while wanted > 0:  # a sampler without num_reads is called until it has given enough
+            offered |= {"seed": int(self.rng.integers(2**31)), "num_reads": int(wanted)}
+            sent = {name: value for name, value in offered.items() if name in self.sampler.parameters} | self.options
+            batches.append(read_samples(self.sampler.sample(bqm, **sent), model.variables))
+            wanted -= batches[-1][1].sum()
+        return np.concatenate([spins for spins, _ in batches]), np.concatenate([counts for _, counts in batches])

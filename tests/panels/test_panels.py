@@ -12,6 +12,7 @@ def ends(control):
 
 
 PANELS = {
+    "network": lambda: ql.panels.network(ql.MarkovNetwork.from_bqm(THREE)),
     "gibbs": lambda: ql.panels.gibbs(THREE.binary, seed=0),
     "gibbs, 10 spins": lambda: ql.panels.gibbs(glass(10), seed=0),
 }
@@ -53,3 +54,20 @@ def test_an_error_in_a_callback_is_shown_as_text(monkeypatch):
     panel.controls["gamma"].value = 1
     assert "ValueError: &lt;script&gt;" in panel.status.value
     assert not panel.clamps["<b>x</b>"].description_allow_html
+
+
+def test_the_network_panel_colours_nodes_and_reports_impossible_clamps():
+    states = {"<b>": ["x", "y"], "c": ["x", "y", "z"]}
+    panel = ql.panels.network(ql.MarkovNetwork(states, [(["<b>", "c"], [[1, 0, 4], [0, 9, 16]])]))
+    panel.controls["temperature"].value = 2
+    nodes = panel.figure.data[1]
+    assert nodes.marker.color == pytest.approx([0.7, 0.6]) and "&lt;b&gt;" in nodes.text[0]
+    panel.clamps["<b>"].value = "x"
+    assert nodes.marker.color == pytest.approx([0, 2 / 3]) and nodes.marker.symbol == ("square", "circle")
+    panel.clamps["c"].value = "y"
+    assert "impossible" in panel.status.value
+
+
+def test_the_network_panel_samples_a_wide_network():
+    panel = ql.panels.network(ql.MarkovNetwork.from_bqm(glass(45), 0.05), seed=0)
+    assert "Gibbs samples" in panel.status.value

@@ -46,6 +46,13 @@ def test_the_mean_energy_of_a_cold_spin_glass_is_within_its_stated_error(bqm):
     assert found.info["r_hat"] < 1.06 and found.info["round_trips"] > 0
 
 
+def test_elimination_samples_a_cold_spin_glass_exactly():
+    bqm = glass(nx.grid_2d_graph(10, 10))
+    info = sample(bqm, beta=2, num_reads=20_000, seed=0).info
+    exact = (grid_log_z(bqm, 10, 2 - 1e-4) - grid_log_z(bqm, 10, 2 + 1e-4)) / 2e-4
+    assert info["method"] == "exact" and abs(info["mean_energy"] - exact) < 3.5 * info["mean_energy"].error < 0.1
+
+
 def test_stated_errors_are_neither_too_small_nor_too_large():
     bqm = glass(12)
     runs = [sample(bqm, num_reads=200, method="monte_carlo", seed=seed).info["mean_energy"] for seed in range(60)]
@@ -76,7 +83,8 @@ def test_quantum_samples(bqm, gamma):
 def test_the_method_follows_the_size():
     assert sample(glass(12)).info["method"] == "exact"
     assert sample(glass(40), beta=0.1).info["method"] == "monte_carlo"
-    with pytest.raises(ql.TooLargeError):
+    assert sample(glass(nx.grid_2d_graph(8, 50))).info["method"] == "exact"
+    with pytest.raises(ql.TooLargeError, match="monte_carlo"):
         sample(glass(40), method="exact")
     with pytest.raises(ValueError, match="method.*'mcmc'"):
         sample(FOUR, method="mcmc")

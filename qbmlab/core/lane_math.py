@@ -1,0 +1,51 @@
+"""exp and ln on lanes. Without these LLVM would call the C library once for each lane."""
+
+import math
+
+import numpy as np
+
+from qbmlab.core.lanes import Lanes, convert, inlined, reinterpret, where
+
+_ROOT_32, _ONE_32 = np.array([math.sqrt(0.5), 1], np.float32).view(np.uint32).tolist()
+_ROOT_64, _ONE_64 = np.array([math.sqrt(0.5), 1]).view(np.uint64).tolist()
+_ROUNDER = 1.5 * 2**52  # adding it leaves the nearest integer in the low bits
+_LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
+_EXP_SERIES = tuple(1 / math.factorial(k) for k in range(12, -1, -1))
+_LOG_SERIES = tuple(2 / k for k in range(19, 0, -2))
+
+
+@inlined
+def log32(x: Lanes) -> Lanes:
+    """For positive float32: x = 2ᵏ m with m near 1, and ln m = 2 artanh((m − 1) / (m + 1))."""
+    shifted = reinterpret(x, np.uint32) + (_ONE_32 - _ROOT_32)
+    k = convert((shifted >> 23) - 127, np.float32)
+    m = reinterpret((shifted & (2**23 - 1)) + _ROOT_32, np.float32)
+    z = (m - 1.0) / (m + 1.0)
+    zz = z * z
+    return k * math.log(2) + z * (2.0 + zz * (2 / 3 + zz * (2 / 5 + zz * (2 / 7))))
+
+
+@inlined
+def log64(x: Lanes) -> Lanes:
+    """The same for float64, with ln 0 = −∞."""
+    shifted = reinterpret(x, np.uint64) + (_ONE_64 - _ROOT_64)
+    k = convert((shifted >> 52) - 1023, np.float64)
+    m = reinterpret((shifted & (2**52 - 1)) + _ROOT_64, np.float64)
+    z = (m - 1.0) / (m + 1.0)
+    total = convert(0.0, np.float64)
+    for coefficient in _LOG_SERIES:
+        total = total * (z * z) + coefficient
+    return where(x != 0.0, k * math.log(2) + z * total, -np.inf)
+
+
+@inlined
+def exp64(x: Lanes) -> Lanes:
+    """For float64 up to 700: eˣ = 2ᵏ eʳ with r small. Below −700 it is 0."""
+    rounded = x * (1 / math.log(2)) + _ROUNDER
+    k = rounded - _ROUNDER
+    r = x - k * _LN2_HIGH - k * _LN2_LOW
+    total = convert(0.0, np.float64)
+    for coefficient in _EXP_SERIES:
+        total = total * r + coefficient
+    scaled = reinterpret(reinterpret(total, np.uint64) + (reinterpret(rounded, np.uint64) << 52), np.float64)
+    return where(0.0 - x < 700.0, scaled, 0.0)

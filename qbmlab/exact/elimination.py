@@ -1,0 +1,187 @@
+"""Exact inference on a product of tables: a plan, made once, and the questions that it answers."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from qbmlab.core import checks
+from qbmlab.core.lanes import LANES, kernel, scratch
+from qbmlab.core.runtime import DONE, STOP, Progress, hashed, run_blocks
+from qbmlab.exact.buckets import Buckets, Work, decode, downward, upward
+from qbmlab.exact.factors import FREE, Factors, lay_out_scopes
+from qbmlab.exact.ordering import KEPT, MAXIMISED, OBSERVED, SUMMED, Order, search
+
+MOST_ENTRIES = checks.MEMORY_LIMIT / 8
+_BLOCK = 2048
+
+
+class ImpossibleEvidenceError(ValueError):
+    """No state that agrees with the evidence has any weight."""
+
+
+def plan(
+    factors: Factors,
+    observed: np.ndarray,
+    *,
+    kept: Sequence[int] = (),
+    maximised: Sequence[int] = (),
+    instead: str = "",
+    most_entries: float = MOST_ENTRIES,
+) -> "Plan":
+    """A plan for any evidence on the variables that `observed` has; a TooLargeError if there is none."""
+    roles = np.full(len(factors.sizes), SUMMED)
+    roles[list(maximised)], roles[list(kept)] = MAXIMISED, KEPT
+    roles[(observed != FREE) | (factors.sizes == 1)] = OBSERVED
+    kept = [variable for variable in kept if roles[variable] == KEPT]
+    checks.fits_in_memory("the joint table", 32 * math.prod(factors.sizes[kept].tolist()), "ask about fewer variables")
+    order, entries = search(factors, roles, most_entries)
+    if order is None or entries > 64 * most_entries:
+        needed = "far more memory than there is" if order is None else checks.size_in_words(int(8 * entries))
+        raise checks.TooLargeError(f"the model is too wide for exact elimination, which would need {needed}; {instead}")
+    result = Plan(factors, order, kept, roles == MAXIMISED)
+    checks.fits_in_memory("exact elimination", 16 * int(result.buckets.tables.offsets[-1]), instead)
+    return result
+
+
+class Plan:
+    """Buckets for one order. Its methods take the tables' logarithms and the observed states, which may change."""
+
+    def __init__(
+        self, factors: Factors, order: Order, kept: Sequence[int] = (), maximised: np.ndarray | None = None
+    ) -> None:
+        scopes, size, count = factors.scopes, len(factors.sizes), len(order.variables)
+        sizes, variables = np.append(factors.sizes, 1), np.append(order.variables, size)
+        rank = np.full(size + 1, -1)
+        rank[variables], rank[list(kept)] = np.arange(count + 1), count + 1 + np.arange(len(kept))
+        # Messages list their variables in order of elimination, so the next to go varies slowest.
+        owner = np.repeat(np.arange(count), np.diff(order.starts))
+        live = rank[order.neighbours] >= 0
+        owner, neighbours = owner[live], order.neighbours[live]
+        neighbours = neighbours[np.argsort(owner * (size + 2) + rank[neighbours])]
+        lengths = np.concatenate([np.diff(scopes.starts), np.bincount(owner, minlength=count), [len(kept)]])
+        tables = lay_out_scopes(sizes, lengths, np.concatenate([scopes.variables, neighbours, np.array(kept, int)]))
+
+        home = np.full(len(lengths), count)
+        np.minimum.at(
+            home, np.repeat(np.arange(len(lengths)), lengths), np.where(rank < 0, count, rank)[tables.variables]
+        )
+        inputs = np.argsort(home[:-1], kind="stable")
+        input_starts = np.searchsorted(home[inputs], np.arange(count + 2))
+
+        messages = slice(len(scopes.starts) - 1, None)
+        starts, states = tables.starts[messages], sizes[variables]
+        slots, owner = slice(starts[0], None), np.repeat(np.arange(count + 1), lengths[messages])
+        span = tables.strides[slots] * sizes[tables.variables[slots]]
+        fits = span * states[owner] <= np.where(tables.strides[slots] == 1, 512 * _BLOCK, _BLOCK)
+        widths = np.ones(count + 1, np.int64)
+        np.maximum.at(widths, owner[fits], span[fits])
+        splits = starts[1:] - np.bincount(owner[fits], minlength=count + 1)
+
+        is_max = np.zeros(count + 1, bool) if maximised is None else np.append(maximised, False)[variables]
+        self.buckets = Buckets(sizes, tables, variables, is_max, input_starts, inputs, splits)
+        self.entries = int(states @ np.diff(tables.offsets[messages]))
+        self.nanoseconds = 3.0 * self.entries + 30.0 * len(lengths)
+        fan_in = np.diff(input_starts)
+        self._room = int((states * (widths + LANES)).max()), int((fan_in * widths).max()), int(fan_in.max())
+
+    def new_work(self, logs: np.ndarray, observed: np.ndarray) -> Work:
+        block, places, fan_in = self._room
+        values = np.empty(self.buckets.tables.offsets[-1] + LANES)
+        values[: len(logs)] = logs
+        return Work(
+            values,
+            np.append(np.maximum(observed, 0), 0),
+            np.zeros(len(self.buckets.sizes), np.int64),
+            scratch((block,), np.float64),
+            scratch((block,), np.float64),
+            scratch((block,), np.float64),
+            scratch((block,), np.float64),
+            np.empty(places, np.uint32),
+            np.empty((fan_in, 2), np.int64),
+        )
+
+    def log_table(self, logs: np.ndarray, observed: np.ndarray) -> np.ndarray:
+        """ln of the total weight for each joint state of the kept variables; with none kept, [ln Z]."""
+        return self._result(self._upward(logs, observed)).copy()
+
+    def marginals(
+        self, logs: np.ndarray, observed: np.ndarray, *, of_factors: bool = False
+    ) -> tuple[np.ndarray, float]:
+        """Each variable's marginal end to end, or each factor's laid out like `logs`; and ln Z."""
+        work, sizes = self._upward(logs, observed), self.buckets.sizes
+        firsts, beliefs, marginals = np.cumsum(sizes) - sizes, np.zeros(len(work.values)), np.zeros(sizes.sum())
+        wanted = 0 if of_factors else len(self.buckets.tables.starts) - 1 - len(self.buckets.variables)
+        self._run(lambda signal: downward(self.buckets, work, beliefs, wanted, marginals, firsts, signal))
+        fixed = np.flatnonzero((observed != FREE) | (sizes[:-1] == 1))
+        marginals[firsts[fixed] + work.state[fixed]] = 1
+        return beliefs[: len(logs)] if of_factors else marginals[:-1], float(self._result(work)[0])
+
+    def best(self, logs: np.ndarray, observed: np.ndarray) -> np.ndarray:
+        """A state whose maximised variables are jointly the likeliest."""
+        work = self._upward(logs, observed)
+        decode(self.buckets, work, int(np.count_nonzero(~self.buckets.maximised[:-1])), np.empty(0))
+        return work.state[:-1]
+
+    def sample(self, logs: np.ndarray, observed: np.ndarray, count: int, key: np.uint64) -> np.ndarray:
+        """Independent exact samples, as rows of state numbers."""
+        work = self._upward(logs, observed)
+        rows = np.empty((count, len(observed)), code_type(self.buckets.sizes))
+
+        def task(first: int, last: int, signal: np.ndarray) -> None:
+            state = scratch(work.state.shape, np.int64)
+            state[:] = work.state
+            own = work._replace(state=state, block=scratch((int(self.buckets.sizes.max()),), np.float64))
+            _sample(
+                self.buckets, own, key, first, last, scratch(self.buckets.variables.shape, np.float64), rows, signal
+            )
+
+        with Progress("Sampling", count) as progress:
+            run_blocks(task, count, count * 5.0 * len(self.buckets.tables.variables), progress)
+        return rows
+
+    def _upward(self, logs: np.ndarray, observed: np.ndarray) -> Work:
+        work = self.new_work(logs, observed)
+        self._run(lambda signal: upward(self.buckets, work, len(self.buckets.variables), signal))
+        if self._result(work).max() == -math.inf:
+            raise ImpossibleEvidenceError
+        return work
+
+    def _result(self, work: Work) -> np.ndarray:
+        return work.values[self.buckets.tables.offsets[-2] : self.buckets.tables.offsets[-1]]
+
+    def _run(self, task: Callable[[np.ndarray], None]) -> None:
+        with Progress("Eliminating", self.entries) as progress:
+            run_blocks(lambda _, __, signal: task(signal), 1, self.nanoseconds, progress)
+
+
+def code_type(sizes: np.ndarray) -> np.dtype:
+    """The type in which rows of state numbers are kept."""
+    return np.dtype(np.uint8 if sizes.max(initial=0) <= 256 else np.int64)
+
+
+@kernel
+def fill_uniforms(key: np.uint64, out: np.ndarray) -> None:
+    for k in range(len(out)):
+        out[k] = (hashed(key, k) >> np.uint64(11)) * 2.0**-53
+
+
+@kernel
+def _sample(
+    buckets: Buckets,
+    work: Work,
+    key: np.uint64,
+    first: int,
+    last: int,
+    uniforms: np.ndarray,
+    rows: np.ndarray,
+    signal: np.ndarray,
+) -> None:
+    for row in range(first, last):
+        if signal[STOP]:
+            return
+        fill_uniforms(hashed(key, row), uniforms)
+        decode(buckets, work, np.int64(0), uniforms)
+        for variable in range(rows.shape[1]):
+            rows[row, variable] = work.state[variable]
+        signal[DONE] += 1

@@ -1,0 +1,1 @@
+"""Markov networks: exact and sampled inference, learning, and files."""

@@ -1,0 +1,67 @@
+"""Every variable's marginal, each made into a Distribution only when it is asked for."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from qbmlab.core import checks
+from qbmlab.core.distribution import Distribution, States, sampling_errors
+from qbmlab.core.logs import log_of
+from qbmlab.core.model import index_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class _UnknownVariableError(ValueError, KeyError):
+    __str__ = ValueError.__str__
+
+
+class Marginals(Mapping[Hashable, Distribution]):
+    """A mapping from variable to Distribution."""
+
+    def __init__(self, states: States, probabilities: np.ndarray, num_samples: np.ndarray | None = None) -> None:
+        self._states, self._probabilities, self._num_samples = states, probabilities, num_samples
+        self.variables = tuple(states)
+        self._index, self._starts = index_of(self.variables), np.cumsum([0, *map(len, states.values())])
+
+    @classmethod
+    def counted(cls, states: States, rows: np.ndarray, counts: np.ndarray, certain: np.ndarray) -> "Marginals":
+        totals = [
+            np.bincount(column, counts, len(values)) for column, values in zip(rows.T, states.values(), strict=True)
+        ]
+        return cls(states, np.concatenate([[], *totals]) / counts.sum(), np.where(certain, 0.0, counts.sum()))
+
+    def __getitem__(self, variable: Hashable) -> Distribution:
+        if variable not in self._index:
+            raise _UnknownVariableError(
+                f"unknown variable {variable!r}; the variables are {checks.listing(self._index)}"
+            )
+        k = self._index[variable]
+        logs = log_of(self._probabilities[self._starts[k] : self._starts[k + 1]])
+        count = None if self._num_samples is None else float(self._num_samples[k]) or None
+        return Distribution._of({variable: self._states[variable]}, logs, None, count)
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self.variables)
+
+    def __len__(self) -> int:
+        return len(self.variables)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each state of each variable, with `probability`, and `error` if sampled."""
+        import pandas as pd
+
+        pairs = [(variable, state) for variable, states in self._states.items() for state in states]
+        frame = pd.DataFrame(pairs, columns=["variable", "state"]).assign(probability=self._probabilities)
+        if self._num_samples is not None:
+            counts = np.repeat(self._num_samples, np.diff(self._starts))
+            frame["error"] = (counts > 0) * sampling_errors(self._probabilities, np.maximum(counts, 1))
+        return frame
+
+    def __repr__(self) -> str:
+        return self.to_frame().to_string(index=False, max_rows=30)
+
+    def _repr_html_(self) -> str:
+        return str(self.to_frame().to_html(index=False, max_rows=30, classes="tex2jax_ignore mathjax_ignore"))

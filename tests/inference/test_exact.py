@@ -1,0 +1,148 @@
+import itertools
+
+import dimod
+import networkx as nx
+import numpy as np
+import pytest
+import scipy.stats
+from hypothesis import assume, given, settings
+
+import qbmlab as ql
+from tests.inference.networks import SPRINKLER, cases, joint, summed_to
+from tests.oracles import FOUR, glass, grid_log_z, models
+
+
+@settings(max_examples=300)
+@given(cases())
+def test_every_query_agrees_with_enumeration(case):
+    net, evidence, table, asked = case
+    if not table.any():
+        for call in (net.log_z, net.marginals, net.map, lambda e: net.query(asked, e), lambda e: net.sample(1, e)):
+            with pytest.raises(ValueError, match="impossible"):
+                call(evidence)
+        return
+    assert net.log_z(evidence) == pytest.approx(np.log(table.sum()), abs=1e-12)
+    for variable, d in net.marginals(evidence).items():
+        assert np.allclose(d.to_array(), summed_to([variable], net, table) / table.sum(), rtol=1e-11, atol=0)
+    marginal = summed_to(asked, net, table)
+    assert np.allclose(net.query(asked, evidence).to_array(), marginal / table.sum(), rtol=1e-11, atol=0)
+    best = net.map(evidence)
+    assert evidence.items() <= best.items() and net.log_weight(best) == pytest.approx(np.log(table.max()), abs=1e-12)
+    best = net.map(evidence, variables=asked)
+    assert list(best) == asked
+    assert marginal[tuple(net.states[v].index(best[v]) for v in asked)] == pytest.approx(marginal.max())
+
+
+@given(cases())
+def test_exact_samples_follow_the_joint(case):
+    net, evidence, table, _ = case
+    assume(table.any())
+    frame = net.sample(4000, evidence, seed=0)
+    codes = [frame[v].map({s: k for k, s in enumerate(states)}) for v, states in net.states.items()]
+    drawn = np.ravel_multi_index(codes, table.shape)
+    assert table.ravel()[drawn].all()
+    # Spreading each draw over its own slice of the cumulative distribution makes it uniform.
+    law = table.ravel() / table.sum()
+    spread = np.cumsum(law)[drawn] - law[drawn] * np.random.default_rng(0).random(len(drawn))
+    assert scipy.stats.kstest(spread, "uniform").pvalue > 1e-4
+
+
+@pytest.mark.parametrize("sizes", [[3] * 11, [300, 2, 40, 7], [2] * 17])
+def test_tables_larger_than_a_block(sizes):
+    rng, states = np.random.default_rng(0), {k: range(size) for k, size in enumerate(sizes)}
+    scopes = [*itertools.combinations(states, 2), *(rng.permutation(len(sizes))[:-1].tolist() for _ in range(3))]
+    factors = [(scope, rng.random([sizes[k] for k in scope])) for scope in scopes]
+    net, table = ql.MarkovNetwork(states, factors), joint(states, factors)
+    for variable, d in net.marginals().items():
+        assert np.allclose(d.to_array(), summed_to([variable], net, table) / table.sum(), rtol=1e-10, atol=0)
+    assert np.allclose(net.query(list(states)[::-1]).to_array(), table.T / table.sum(), rtol=1e-10, atol=0)
+
+
+@given(models())
+def test_a_bqm_goes_to_a_network_and_back(bqm):
+    net = ql.MarkovNetwork.from_bqm(bqm, beta=0.7)
+    assert net.query(net.variables).kl(ql.gibbs_state(bqm, 0.7).distribution) < 1e-12
+    assert net.to_bqm().is_almost_equal(0.7 * bqm.change_vartype("SPIN", inplace=False))
+
+
+def test_to_bqm_keeps_every_weight_and_says_why_it_cannot():
+    states = {"a": ["no", "yes"], "b": ["up", "down"], "c": 2}
+    factors = [(["b", "a"], [[1, 2], [3, 5]]), (["a", "b"], [7, 1, 2, 2]), (["c"], [3, 4]), ([], 6)]
+    net = ql.MarkovNetwork(states, factors)
+    for codes in itertools.product((0, 1), repeat=3):
+        energy = net.to_bqm().energy({v: 2 * k - 1 for v, k in zip("abc", codes, strict=True)})
+        assert -energy == pytest.approx(
+            net.log_weight({v: net.states[v][k] for v, k in zip("abc", codes, strict=True)})
+        )
+    for extra, message in [
+        ((["a"], [0, 1]), "'a' has a zero"),
+        ((list("abc"), [1] * 8), "'a', 'b', 'c' is not pairwise"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            ql.MarkovNetwork(states, [*factors, extra]).to_bqm()
+    with pytest.raises(ValueError, match="'a' has 3 states"):
+        ql.MarkovNetwork({"a": 3}).to_bqm()
+
+
+def test_known_values():
+    assert SPRINKLER.query("rain", {"wet": "yes"}).probability({"rain": "yes"}) == pytest.approx(891 / 2491)
+    clamped = ql.MarkovNetwork.from_bqm(FOUR, 1 / 3).marginals({"a": -1})
+    assert [clamped[v].probability({v: 1}) for v in "abcd"] == pytest.approx(
+        [0, 0.402232, 0.461928, 0.323868], abs=6e-7
+    )
+    assert ql.MarkovNetwork({"a": 2}, [(["a"], [1e-200] * 2)] * 2).log_z() == pytest.approx(-920.340890, abs=1e-6)
+    net = ql.MarkovNetwork({"a": 2, "b": 2}, [(["a", "b"], [0, 3, 2, 2])])
+    assert net.map() == {"a": 0, "b": 1} and net.map(variables=["a"]) == {"a": 1}
+    assert net.query(["a"], {"a": 0}).map() == {"a": 0} and net.at(0).log_z() == pytest.approx(np.log(3))
+    assert ql.MarkovNetwork({}).log_z() == 0 and not ql.MarkovNetwork({}).marginals()
+
+
+def test_very_cold_and_very_long_networks():
+    bqm = glass(nx.grid_2d_graph(6, 6))
+    assert ql.MarkovNetwork.from_bqm(bqm, 3).log_z() == pytest.approx(grid_log_z(bqm, 6, 3))
+    opposed = dimod.BQM({"a": 1000, "b": -1000}, {"ab": -2000}, 0, "SPIN")
+    assert ql.MarkovNetwork.from_bqm(opposed).marginals()["a"].to_array() == pytest.approx([0.5, 0.5])
+    for graph in (nx.path_graph(100_000), nx.star_graph(100_000)):
+        tree = glass(graph, field=0)
+        couplings = tree.to_numpy_vectors().quadratic.biases
+        net = ql.MarkovNetwork.from_bqm(tree)
+        assert net.log_z() == pytest.approx(np.log(2) + np.log(2 * np.cosh(couplings)).sum(), rel=1e-12)
+        assert net.marginals({0: 1})[1].probability({1: 1}) == pytest.approx((1 - np.tanh(tree.quadratic[0, 1])) / 2)
+
+
+def test_a_shuffled_lattice_gets_a_good_order_which_is_then_reused(monkeypatch):
+    grid = nx.grid_2d_graph(18, 18)
+    nodes = [list(grid)[k] for k in np.random.default_rng(0).permutation(len(grid))]
+    net = ql.MarkovNetwork(dict.fromkeys(nodes, 2), [(edge, [2, 1, 1, 2]) for edge in grid.edges])
+    first = net.log_z({(0, 0): 0})
+    assert next(iter(net._plans.values())).entries < 2**19 * len(grid) / 2
+    monkeypatch.setattr("qbmlab.exact.elimination.search", None)
+    assert net.log_z({(0, 0): 1}) == pytest.approx(first)
+
+
+TWO = {"a": 2, "b": 2}
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: SPRINKLER.query(["snow"]), "'snow'.*'rain', 'sprinkler', 'wet'"),
+        (lambda: SPRINKLER.marginals()["snow"], "'snow'.*'rain'"),
+        (lambda: SPRINKLER.marginals({"wet": "Yes"}), "'Yes'.*'no', 'yes'"),
+        (lambda: SPRINKLER.log_weight({"wet": "no"}), "lacks 'rain'"),
+        (lambda: SPRINKLER.map(method="bp"), "'exact', 'gibbs'"),
+        (lambda: ql.MarkovNetwork(dict.fromkeys(range(20), 5)).query(range(20)), "GiB.*fewer variables"),
+        (lambda: ql.MarkovNetwork({"a": 2, "b": 3}, [(["a", "b"], np.ones((3, 2)))]), r"shape \(2, 3\)"),
+        (lambda: ql.MarkovNetwork(TWO, [(["a"], [1, np.nan])]), "'a'.*nan"),
+        (lambda: ql.MarkovNetwork({"a": ["x", "x"]}), "distinct"),
+        (lambda: ql.MarkovNetwork.from_conditionals(TWO, {"a": ([], [0.5, 0.5])}), "no table.*'b'"),
+        (
+            lambda: ql.MarkovNetwork.from_conditionals(TWO, [(["a"], [1, 0]), (["a", "b"], [0.9, 0.8, 0.1, 0.2])]),
+            "sum to 1.7",
+        ),
+        (lambda: ql.MarkovNetwork.from_conditionals(TWO, {"a": (["b"], np.eye(2)), "b": (["a"], np.eye(2))}), "cycle"),
+    ],
+)
+def test_refusals(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()

@@ -1,0 +1,121 @@
+import dimod
+import neal
+import networkx as nx
+import numpy as np
+import pytest
+from hypothesis import assume, given
+
+import qbmlab as ql
+from tests.inference.networks import SPRINKLER, cases, summed_to
+from tests.oracles import FOUR, glass
+
+
+def deviations(found, exact):
+    """Each sampled marginal's miss, in its own standard errors."""
+    frame = found.to_frame()
+    return ((frame["probability"] - exact.to_frame()["probability"]) / frame["error"]).dropna().to_numpy()
+
+
+def potts(graph, states, strength, zeros=False):
+    rng = np.random.default_rng(0)
+    tables = [
+        (edge, np.exp(strength * rng.normal(size=(states, states))) * (1 - zeros * np.eye(states)))
+        for edge in graph.edges
+    ]
+    return ql.MarkovNetwork(dict.fromkeys(graph, states), tables)
+
+
+@given(cases())
+def test_gibbs_agrees_with_enumeration(case):
+    net, evidence, table, asked = case
+    assume(table.any())
+    found = net.query(asked[:2], evidence, method="gibbs", num_reads=1500, seed=0)
+    exact = summed_to(asked[:2], net, table).ravel() / table.sum()
+    frame = found.to_frame()
+    assert (np.abs(frame["probability"] - exact) <= 5 * frame["error"]).all()
+
+
+@pytest.mark.parametrize(
+    "net", [potts(nx.grid_2d_graph(8, 8), 3, 0.8), potts(nx.grid_2d_graph(7, 7), 4, 0.3, zeros=True)]
+)
+def test_gibbs_errors_are_calibrated_on_a_network_of_many_blocks(net):
+    found = net.marginals({(0, 0): 1}, method="gibbs", num_reads=6000, seed=0)
+    assert 0.75 < np.std(deviations(found, net.marginals({(0, 0): 1}))) < 1.3
+    assert np.std(deviations(found, net.at(1.25).marginals({(0, 0): 1}))) > 1.5
+
+
+@pytest.mark.parametrize("states", [2, 3])
+def test_a_wide_grid_is_refused_and_sampling_answers(states):
+    grid = nx.grid_2d_graph(60, 60)
+    net = ql.MarkovNetwork(dict.fromkeys(grid, states), [(edge, 1 + 0.1 * np.eye(states)) for edge in grid.edges])
+    with pytest.raises(ql.TooLargeError, match="sample instead.*gibbs"):
+        net.marginals()
+    near = net.marginals({(0, 0): 0}, method="gibbs", num_reads=500, seed=0)[0, 1].probability({(0, 1): 0})
+    assert abs(near - 1.1 / (states + 0.1)) < 4 * near.error
+
+
+def test_gibbs_refuses_what_it_cannot_mix_or_satisfy():
+    frozen = ql.MarkovNetwork(
+        dict.fromkeys(range(40), 3), [(e, 1 + 5 * np.eye(3)) for e in nx.complete_graph(40).edges]
+    )
+    with pytest.raises(ql.ConvergenceError, match="disagree"):
+        frozen.marginals(method="gibbs", sampler_options={"max_sweeps": 100}, seed=0)
+    with pytest.raises(ValueError, match="impossible"):
+        SPRINKLER.marginals({"wet": "yes", "rain": "no", "sprinkler": "no"}, method="gibbs")
+    with pytest.raises(ValueError, match="impossible"):
+        potts(nx.cycle_graph(3), 2, 0, zeros=True).marginals(method="gibbs")
+
+
+class Device(dimod.Sampler):
+    """Like a QPU: a temperature of its own, automatic scaling, and aggregated samples in its own order."""
+
+    parameters, properties = {"num_reads": [], "auto_scale": [], "seed": []}, {}
+
+    def sample(self, bqm, num_reads, seed, auto_scale=True):
+        assert not auto_scale and seed < 2**31
+        found = ql.BoltzmannSampler().sample(bqm, beta=6.0, num_reads=num_reads, seed=seed)
+        turned = found.record.sample[:, ::-1], list(found.variables)[::-1]
+        return dimod.SampleSet.from_samples_bqm(turned, bqm, sort_labels=False).aggregate()
+
+
+@pytest.mark.parametrize(
+    "sampler", [neal.SimulatedAnnealingSampler(), ql.Neal(), ql.BoltzmannSampler(), Device()], ids=repr
+)
+@pytest.mark.parametrize(
+    ("bqm", "beta"), [(FOUR, 1 / 3), (FOUR, 1e-3), (FOUR.binary, 2), (glass(nx.grid_2d_graph(5, 6)), 0.6)]
+)
+def test_any_sampler_lands_within_its_errors(sampler, bqm, beta):
+    net = ql.MarkovNetwork.from_bqm(bqm, beta)
+    evidence = {net.variables[1]: 1}
+    found = net.marginals(evidence, sampler=sampler, num_reads=3000, seed=0)
+    assert np.abs(deviations(found, net.marginals(evidence))).max() < 4.5
+    assert found[net.variables[1]].probability(evidence).error == 0
+
+
+def test_labels_out_of_order_keep_their_own_samples():
+    net = ql.MarkovNetwork({1: ["x", "y"], 0: 2, "z": 3}, [([1], [1e-9, 1]), ([0, "z"], [1, 1, 1, 1e-9, 1, 1])])
+    options = {"sampler": neal.SimulatedAnnealingSampler(), "seed": 0}
+    assert net.map({"z": 0}, **options) == net.map({"z": 0}, method="gibbs") == {1: "y", 0: 0, "z": 0}
+    assert net.map({"z": 0}, variables=[1], **options) == {1: "y"}
+    frame = net.query([1], {"z": 0}, **options).to_frame()
+    assert list(frame[1]) == ["x", "y"] and frame["probability"][0] == 0 < frame["error"][0]
+    assert net.sample(7, {"z": 0}, **options).to_numpy().tolist() == [["y", 0, 0]] * 7
+
+
+def test_a_sampler_that_misses_the_temperature_is_refused():
+    net = ql.MarkovNetwork.from_bqm(FOUR, 0.5)
+    for solver in (dimod.ExactSolver(), ql.ParallelTemperingSampler()):
+        with pytest.raises(ValueError, match="could not be held"):
+            net.query(["a"], sampler=solver, num_reads=500, seed=0)
+    wells = dimod.BQM(dict.fromkeys(range(30), 0.03), dict.fromkeys(nx.complete_graph(30).edges, -0.2), 0, "SPIN")
+    with pytest.raises(ql.ConvergenceError, match="could not be held"):
+        ql.MarkovNetwork.from_bqm(wells).query([0], sampler=ql.Neal(), seed=0)
+
+
+def test_bad_pairings_are_named():
+    with pytest.raises(ValueError, match="no Ising model.*gibbs"):
+        SPRINKLER.marginals(sampler=ql.Neal())
+    with pytest.raises(TypeError, match="num_sweep.*num_sweeps"):
+        ql.MarkovNetwork.from_bqm(FOUR).marginals(sampler=neal.Neal(), sampler_options={"num_sweep": 5})
+    with pytest.raises(ValueError, match="instance"):
+        ql.MarkovNetwork.from_bqm(FOUR).marginals(sampler=neal.Neal)
