@@ -13,6 +13,7 @@ dependencies:
   - numpy
   - pandas
   - plotly
+  - scikit-learn
   - scipy
   - tqdm
   - pip

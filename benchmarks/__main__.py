@@ -15,6 +15,8 @@ TABLES = {
     "exact": "states",
     "marginals": "inference",
     "networks": "inference",
+    "gradients": "learning",
+    "fits": "learning",
     "latency": "states",
 }
 

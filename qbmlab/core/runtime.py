@@ -61,9 +61,9 @@ def num_threads() -> int:
 class Progress:
     """A progress bar that appears, and imports tqdm, only once the work has lasted two seconds."""
 
-    def __init__(self, label: str, total: float | None = None) -> None:
+    def __init__(self, label: str, total: float | None = None, *, silent: bool = False) -> None:
         self.label, self.total, self.done = label, total, 0.0
-        self._start = time.monotonic()
+        self._start = float("inf") if silent else time.monotonic()
         self._bar: Any = None
 
     def expect(self, seconds: float) -> None:

@@ -21,7 +21,7 @@ def require_enumerable(size: int) -> None:
         )
 
 
-def require_matrix(size: int, instead: str = "clamp some qubits, or set gamma=0") -> None:
+def require_matrix(size: int, instead: str = "draw samples with BoltzmannSampler instead") -> None:
     if size > MOST_QUBITS:
         raise TooLargeError(
             f"matrices on {size} qubits would need {size_in_words(32 * 4**size)}, and the limit is "
@@ -48,6 +48,34 @@ def all_energies(ising: Terms) -> np.ndarray:
 def _double(table: np.ndarray, length: int, term: np.ndarray) -> None:
     np.subtract(table[:length], term, out=table[length : 2 * length])
     table[:length] += term
+
+
+def linear_sums(fields: np.ndarray, constants: np.ndarray) -> np.ndarray:
+    """constants[l] + Σₖ fields[l, k] sₖ for every basis state, as (l, states)."""
+    table = np.empty((len(fields), 2 ** fields.shape[1]))
+    table[:, 0] = constants
+    for k in range(fields.shape[1]):
+        _double(table.T, 2**k, fields[:, k])
+    return table
+
+
+def spin_sums(weights: np.ndarray) -> np.ndarray:
+    """Σ weights × sₖ over the basis states, which are the last axis, for each k."""
+    sums = np.empty((*weights.shape[:-1], weights.shape[-1].bit_length() - 1))
+    for k in reversed(range(sums.shape[-1])):
+        up, down = weights[..., : 2**k], weights[..., 2**k :]
+        sums[..., k], weights = (up - down).sum(axis=-1), up + down
+    return sums
+
+
+def pair_sums(weights: np.ndarray) -> np.ndarray:
+    """Σ weights × sⱼ sₖ for each pair, with Σ weights × sₖ on the diagonal."""
+    sums = np.diag(spin_sums(weights))
+    for k in reversed(range(len(sums))):
+        up, down = weights[: 2**k], weights[2**k :]
+        sums[k, :k] = sums[:k, k] = spin_sums(up - down)
+        weights = up + down
+    return sums
 
 
 def walsh(values: np.ndarray) -> np.ndarray:

@@ -101,7 +101,7 @@ def parse_evidence(text: str) -> dict[int, int]:
     words = _Words(re.sub(r"[,;]", " ", text))
     numbers = words.integers("evidence", len(words.words))
     if not numbers:
-        return {}
+        raise ValueError("it is empty; a file with no evidence holds the single number 0")
     # One count leaves an odd number of words, and a count of cases before it an even number.
     skip = 1 if len(numbers) % 2 else 2
     if len(numbers) != skip + 2 * numbers[skip - 1] or (skip == 2 and numbers[0] != 1):

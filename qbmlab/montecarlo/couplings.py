@@ -27,13 +27,16 @@ class Couplings(NamedTuple):
         return 20 + 5 * len(self.linear) + 0.3 * len(self.weights) + 0.1 * self.matrix.size
 
 
-def lay_out(ising: Terms, *, exact_to_beta: float = 0.0) -> Couplings:
-    """The kernels' view of `ising`, in float32 if that is faithful to it up to `exact_to_beta`."""
+def lay_out(ising: Terms, *, exact_to_beta: float = 0.0, for_lines: bool = False) -> Couplings:
+    """The kernels' view of `ising`, in float32 if that is faithful to it up to `exact_to_beta`.
+
+    World lines always take float64 rows.
+    """
     size, num_couplings = len(ising.linear), len(ising.quadratic)
     reach = float(ising.largest_fields().max(initial=0))
-    dtype = np.float32 if exact_to_beta * reach < 256 and _fits_float32(ising, reach) else np.float64
+    dtype = np.float32 if not for_lines and exact_to_beta * reach < 256 and _fits_float32(ising, reach) else np.float64
     unit = math.ldexp(1, math.frexp(reach)[1])  # a power of two, so dividing rounds nothing
-    dense = size > 2 * BATCH and num_couplings > 0.15 * size**2
+    dense = not for_lines and size > 2 * BATCH and num_couplings > 0.15 * size**2
     entries = 0 if dense else 2 * num_couplings
     couplings = Couplings(
         (ising.linear / unit).astype(dtype),

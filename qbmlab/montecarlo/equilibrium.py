@@ -16,14 +16,14 @@ from qbmlab.core.estimate import autocorrelation_time, mean_over_chains, r_hat
 from qbmlab.core.model import Terms
 from qbmlab.core.runtime import Progress, stream_key
 from qbmlab.montecarlo.anneal import Plan, anneal, flip_range, geometric
-from qbmlab.montecarlo.clusters import tight_clusters
+from qbmlab.montecarlo.chains import LineChains, SpinChains
 from qbmlab.montecarlo.couplings import energies, lay_out
 from qbmlab.montecarlo.spins import random_spins
-from qbmlab.montecarlo.tempering import Record, temper
+from qbmlab.montecarlo.swaps import Record
 
 CHAINS, ROUND = 32, 64
 SETTLED = 3.0  # the longest autocorrelation time, in draws, that a round may show
-LONG_LADDER, MOST_RUNGS = 32, 512
+MOST_RUNGS = 512
 DEFAULT_NANOSECONDS = 1e11  # of estimated work, so that giving up does not depend on the machine
 
 
@@ -35,11 +35,11 @@ class Draws(NamedTuple):
 class _Run:
     """The chains on one ladder, and how far apart their draws need to be."""
 
-    def __init__(self, ising: Terms, starts: np.ndarray, ladder: np.ndarray, rng: np.random.Generator) -> None:
-        self.ising, self.ladder, self.rng = ising, ladder, rng
-        self.model = lay_out(ising, exact_to_beta=ladder[-1])
-        self.clusters = tight_clusters(ising, self.model, ladder[-1])
-        self.states = np.repeat(starts[:, None], len(ladder), axis=1)
+    def __init__(
+        self, ising: Terms, chains: SpinChains | LineChains, ladder: np.ndarray, rng: np.random.Generator
+    ) -> None:
+        self.ising, self.chains, self.ladder, self.rng = ising, chains, ladder, rng
+        chains.keep(np.zeros(len(ladder), int))
         self.spacing, self.sweeps, self.work = 1, 0, 0
         self.time = math.inf  # in draws, as last measured
         self.length = ROUND // 2  # of the half-chains that it was measured on
@@ -54,18 +54,7 @@ class _Run:
     def advance(self, num_draws: int, progress: Progress) -> Record:
         self.sweeps += num_draws * self.spacing
         self.work += num_draws * self.spacing * len(self.ladder)
-        key = stream_key(self.rng)
-        return temper(
-            self.model,
-            self.clusters,
-            self.states,
-            self.ladder,
-            num_draws,
-            self.spacing,
-            key,
-            progress,
-            search=False,
-        )
+        return self.chains.run(self.ladder, num_draws, self.spacing, stream_key(self.rng), progress)
 
     def tune(self, record: Record) -> bool:
         """Respace the ladder if its swaps fail too often or it has rungs to spare. Says whether it did."""
@@ -77,17 +66,17 @@ class _Run:
         if len(self.ladder) == 1 or (refused.max() < 0.65 and len(self.ladder) < 1.5 * rungs + 2):
             return False
         place = np.interp(np.linspace(0, reached[-1], rungs), reached, np.arange(len(reached)))
-        beta, unit = self.ladder[-1], self.model.unit
+        beta, unit = self.ladder[-1], self.chains.model.unit
         self.ladder = np.sinh(np.interp(place, np.arange(len(reached)), np.arcsinh(self.ladder * unit))) / unit
         self.ladder[-1] = beta
-        self.states = self.states.take(np.rint(place).astype(int), axis=1)
+        self.chains.keep(np.rint(place).astype(int))
         return True
 
     def is_settled(self, record: Record) -> bool:
         _, count, size = record.draws.shape
         self.length = count // 2
         halves = record.draws[:, : 2 * self.length].reshape(2 * CHAINS, self.length, size)
-        levels = energies(self.ising._replace(offset=0.0), halves.reshape(-1, size)) / self.model.unit
+        levels = energies(self.ising._replace(offset=0.0), halves.reshape(-1, size)) / self.chains.model.unit
         levels = (levels - levels[0]).reshape(2 * CHAINS, -1)
         if self.anchor is not None:
             halves = halves * halves[:, :, self.anchor, None]
@@ -99,26 +88,26 @@ class _Run:
 
 
 def sample_equilibrium(
-    ising: Terms, beta: float, num_reads: int, rng: np.random.Generator, max_sweeps: int | None
+    ising: Terms, beta: float, gamma: np.ndarray, num_reads: int, rng: np.random.Generator, max_sweeps: int | None
 ) -> Draws:
-    """Nearly independent draws from e^(−βE), or a ConvergenceError after `max_sweeps` of a chain's replicas."""
+    """Nearly independent draws from e^(−βH), or a ConvergenceError after `max_sweeps` of a chain's replicas."""
     hot, cold = flip_range(ising, 0.5, 0.01)
     starts = random_spins(rng, CHAINS, len(ising.linear))
     octaves = math.log2(beta) - math.log2(hot) if beta > hot else 0
     first_ladder = geometric(min(hot, beta), beta, 1 + min(math.ceil(octaves), 64)) if beta else np.empty(0)
-    tempered = _Run(ising, starts, np.concatenate([[0.0], first_ladder]), rng)
-    if max_sweeps is None:
-        sweep = 2 * (tempered.model.sweep_nanoseconds + tempered.clusters.nanoseconds)
-        max_sweeps = max(int(DEFAULT_NANOSECONDS / sweep), 20_000)
+
+    def new_run(ladder: np.ndarray) -> _Run:
+        chains = LineChains(ising, beta, starts, gamma) if beta and gamma.any() else SpinChains(ising, beta, starts)
+        return _Run(ising, chains, ladder, rng)
 
     with Progress("Equilibrating") as progress:
         quench = Plan(geometric(hot, min(cold, 1e4 * hot), 128), 128)
-        anneal(tempered.model, starts[: CHAINS // 2], quench, stream_key(rng), progress)
-        tempered.states[:] = starts[:, None]
-        runs = [tempered]
-        if _rungs_needed(ising, beta) > LONG_LADDER:
+        anneal(lay_out(ising), starts[: CHAINS // 2], quench, stream_key(rng), progress)
+        runs = [new_run(np.concatenate([[0.0], first_ladder]))]
+        max_sweeps = max_sweeps or max(int(DEFAULT_NANOSECONDS / runs[0].chains.nanoseconds), 20_000)
+        if _rungs_needed(ising, beta) > runs[0].chains.long_ladder:
             # A big model may mix well enough at its own temperature to make so long a ladder a waste.
-            runs.insert(0, _Run(ising, starts, np.array([beta]), rng))
+            runs.insert(0, new_run(np.array([beta])))
         while True:
             run = min(runs, key=lambda run: run.next_work * (1 if len(run.ladder) == 1 else len(runs)))
             if sum(other.work for other in runs if other is not run) + run.next_work > max_sweeps:

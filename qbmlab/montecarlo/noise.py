@@ -67,3 +67,14 @@ def next_row(noise: Noise, left: int) -> int:
         _refill(noise)
         return len(noise.ready) - 1
     return left - 1
+
+
+@inlined
+def next_value(noise: Noise) -> float:
+    """The next single allowance. A stream is read this way or by rows, never both."""
+    if noise.left[0] == 0:
+        _refill(noise)
+        noise.left[0] = noise.ready.size
+    noise.left[0] -= 1
+    place = np.uint64(noise.left[0])
+    return noise.ready[place // np.uint64(LANES), place % np.uint64(LANES)]

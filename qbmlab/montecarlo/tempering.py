@@ -1,8 +1,6 @@
 """Parallel tempering: chains of replicas on a ladder of β, whose neighbours trade places.
 
 Every replica of every chain is one lane, so a single chain fills the vectors as well as many do.
-Even and odd pairs take turns to swap, which carries a replica along the ladder without a random walk
-(Syed, Bouchard-Côté, Deligiannidis and Doucet's non-reversible scheme).
 """
 
 from typing import NamedTuple
@@ -16,29 +14,20 @@ from qbmlab.core.runtime import DONE, STOP, Progress, hashed, run_blocks
 from qbmlab.montecarlo.anneal import geometric
 from qbmlab.montecarlo.clusters import Clusters, flip_clusters
 from qbmlab.montecarlo.couplings import Backlog, Couplings, new_backlog, refresh
-from qbmlab.montecarlo.noise import Noise, new_noise, next_row, restart
+from qbmlab.montecarlo.noise import Noise, new_noise, restart
 from qbmlab.montecarlo.spins import REFRESH_EVERY, Walkers, in_model_units, new_walkers, sweep
-
-
-class Record(NamedTuple):
-    """What a run leaves, for each chain."""
-
-    draws: np.ndarray  # (chains, draws, sites)
-    rejections: np.ndarray  # (chains, rungs − 1): refused swaps
-    descents: np.ndarray  # (chains,): replicas that came all the way from the hottest rung to the coldest
+from qbmlab.montecarlo.swaps import Ladders, Record, line_up, new_ladders, new_record, swap
 
 
 class _Block(NamedTuple):
     """Working space for the few chains that share vectors."""
 
     walkers: Walkers
-    holders: np.ndarray  # (chains, rungs): which walker stands on each rung
-    from_top: np.ndarray  # for each walker: has it touched the hottest rung since the coldest?
+    ladders: Ladders
     lowest: np.ndarray  # for each chain: the least energy seen
     order: np.ndarray
     backlog: Backlog
     flips: Noise
-    swaps: Noise
 
 
 def search_ladder(ising: Terms, num_replicas: int) -> np.ndarray:
@@ -79,23 +68,17 @@ def temper(
         2 * groups * LANES * size * model.linear.itemsize + 8 * num_chains * rungs,
         "use fewer replicas",
     )
-    record = Record(
-        np.empty((num_chains, num_draws, size), np.int8),
-        np.zeros((num_chains, rungs - 1), np.int64),
-        np.zeros(num_chains, np.int64),
-    )
+    record = new_record(num_chains, num_draws, size, rungs)
     ladder = in_model_units(model, ladder)
 
     def task(first: int, last: int, signal: np.ndarray) -> None:
         block = _Block(
             new_walkers(model, groups),
-            scratch((width, rungs), np.uint32),
-            scratch((width * rungs,), np.bool_),
+            new_ladders(width, rungs),
             scratch((width,), np.float64),
             np.arange(size, dtype=np.uint32),
             new_backlog(model),
             new_noise(heat_bath=not search),
-            new_noise(heat_bath=False),
         )
         _temper(model, clusters, states, ladder, spacing, search, key, first, last, block, record, signal)
 
@@ -119,7 +102,7 @@ def _temper(
     record: Record,
     signal: np.ndarray,
 ) -> None:
-    walkers, (width, rungs) = block.walkers, block.holders.shape
+    walkers, (width, rungs) = block.walkers, block.ladders.holders.shape
     for number in range(first_block, last_block):
         first = number * width
         chains = min(width, len(states) - first)
@@ -135,7 +118,7 @@ def _temper(
                     sweep(model, walkers, group, block.order, block.backlog, block.flips)
                     if len(clusters.members):
                         flip_clusters(model, clusters, walkers, group, block.backlog, block.flips)
-                _swap(block, ladder, done & 1, record, first, chains)
+                swap(block.ladders, ladder, walkers.betas, walkers.energies, done & 1, record, first, chains)
                 if search:
                     for chain in range(chains):
                         _keep_best(block, chain, record.draws[first + chain, draw])
@@ -143,23 +126,22 @@ def _temper(
                 done += 1
             if not search or spacing == 0:
                 for chain in range(chains):
-                    _copy_out(walkers, block.holders[chain, -1], record.draws[first + chain, draw])
+                    _copy_out(walkers, block.ladders.holders[chain, -1], record.draws[first + chain, draw])
         for chain in range(chains):
             for back in range(1, states.shape[1] + 1):
-                _copy_out(walkers, block.holders[chain, -back], states[first + chain, -back])
+                _copy_out(walkers, block.ladders.holders[chain, -back], states[first + chain, -back])
 
 
 @inlined
 def _start(block: _Block, states: np.ndarray, ladder: np.ndarray, key: np.uint64) -> None:
     spins, rungs, size = block.walkers.spins, len(ladder), len(block.order)
     restart(block.flips, hashed(key, 0))
-    restart(block.swaps, hashed(key, 1))
+    line_up(block.ladders, ladder, block.walkers.betas, hashed(key, 1))
     for row in range(len(spins) * size):
         store(spins, row, np.nan)
     for walker in range(len(states) * rungs):
         chain, rung, group, lane = walker // rungs, walker % rungs, walker // LANES, walker % LANES
-        block.holders[chain, rung], block.lowest[chain], block.from_top[walker] = walker, np.inf, False
-        block.walkers.betas[walker], block.walkers.moved[group] = ladder[rung], 0
+        block.lowest[chain], block.walkers.moved[group] = np.inf, 0
         for site in range(size):
             if rungs - rung <= states.shape[1]:
                 spins[group, site, lane] = states[chain, rung - rungs, site]
@@ -178,34 +160,8 @@ def _measure(model: Couplings, walkers: Walkers, group: int, backlog: Backlog) -
 
 
 @inlined
-def _swap(block: _Block, ladder: np.ndarray, parity: int, record: Record, first: int, chains: int) -> None:
-    holders, betas, energies, noise = block.holders, block.walkers.betas, block.walkers.energies, block.swaps
-    row, used = noise.left[0], LANES  # a row of allowances serves sixteen pairs
-    for chain in range(chains):
-        for rung in range(parity, len(ladder) - 1, 2):
-            if used == LANES:
-                row, used = next_row(noise, row), 0
-            hot, cold = holders[chain, rung], holders[chain, rung + 1]
-            rise = energies[hot] - energies[cold]
-            refused = (ladder[rung + 1] - ladder[rung]) * rise > noise.ready[row, used]
-            used += 1
-            traded = (hot ^ cold) * (1 - refused)  # no branch: its outcome could not be predicted
-            hot, cold = np.uint32(hot ^ traded), np.uint32(cold ^ traded)
-            holders[chain, rung], holders[chain, rung + 1] = hot, cold
-            betas[hot], betas[cold] = (
-                ladder[rung],
-                ladder[rung + 1],
-            )
-            record.rejections[first + chain, rung] += refused
-        block.from_top[holders[chain, 0]] = True
-        record.descents[first + chain] += block.from_top[holders[chain, -1]]
-        block.from_top[holders[chain, -1]] = False
-    noise.left[0] = row
-
-
-@inlined
 def _keep_best(block: _Block, chain: int, best: np.ndarray) -> None:
-    rungs = block.holders.shape[1]
+    rungs = block.ladders.holders.shape[1]
     for walker in range(chain * rungs, (chain + 1) * rungs):
         energy = block.walkers.energies[walker]
         if energy < block.lowest[chain]:

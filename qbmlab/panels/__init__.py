@@ -2,6 +2,7 @@
 
 from qbmlab.panels.controls import Panel
 from qbmlab.panels.gibbs_view import gibbs
+from qbmlab.panels.learning_view import qbm, training_curve
 from qbmlab.panels.network_view import network
 
-__all__ = ["Panel", "gibbs", "network"]
+__all__ = ["Panel", "gibbs", "network", "qbm", "training_curve"]

@@ -42,7 +42,7 @@ class BoltzmannSampler(Sampler):
             beta: The inverse temperature.
             gamma: The transverse field: a number, or a mapping in which a variable left out has none.
             method: "exact", "monte_carlo", or "auto" for exact where enumeration or elimination is cheap.
-                Monte Carlo tunes its
+                Monte Carlo, by world lines if Γ > 0, tunes its
                 own ladder of temperatures and runs until its checks pass.
             max_sweeps: When Monte Carlo gives up, in sweeps of one chain summed over its replicas.
                 The default is about a minute's work.
@@ -59,14 +59,12 @@ class BoltzmannSampler(Sampler):
         num_reads, size = count_reads(num_reads, model), len(model.variables)
         checks.choice("method", method, ("auto", "exact", "monte_carlo"))
         max_sweeps = None if max_sweeps is None else checks.integer("max_sweeps", max_sweeps)
-        if fields.any() and method == "monte_carlo":
-            raise ValueError(f"gamma needs method='exact' or 'auto', and at most {MOST_QUBITS} qubits")
         info: dict[str, Any] = {"beta": beta, "gamma": gamma}
         spins = (
             _exact(model.ising, beta, fields, num_reads, rng, method) if method != "monte_carlo" or not size else None
         )
         if spins is None:
-            spins, diagnostics = sample_equilibrium(model.ising, beta, num_reads, rng, max_sweeps)
+            spins, diagnostics = sample_equilibrium(model.ising, beta, fields, num_reads, rng, max_sweeps)
             return to_sampleset(model, spins, info | {"method": "monte_carlo"} | diagnostics)
         sampleset = to_sampleset(model, spins, info)
         sampleset.info.update(method="exact", mean_energy=_independent_mean(sampleset.record.energy))
@@ -78,6 +76,8 @@ def _exact(
 ) -> np.ndarray | None:
     """Independent samples by enumeration or elimination; None if that is optional and would be slow."""
     size = len(fields)
+    if fields.any() and size > MOST_QUBITS and method == "auto":
+        return None
     if fields.any() or size <= _CHEAP_TO_ENUMERATE:
         return spins_of(draw(log_probabilities(ising, beta, fields), count, rng), size)
     most = _CHEAP_TO_ELIMINATE if method == "auto" else elimination.MOST_ENTRIES

@@ -30,24 +30,36 @@ class Thermostat:
             raise ValueError(f"sampler must be an instance of a dimod sampler, got {reprlib.repr(sampler)}")
         self.sampler, self.name, self.rng = sampler, type(sampler).__name__, rng
         self.options: dict[Any, Any] = dict(checks.mapping("sampler_options", {} if options is None else options))
+        self.frozen = None
+        if self.options.keys() & {"frozen_beta", "frozen_gamma"}:
+            stated = (
+                checks.number(name, self.options.pop(name, None), minimum=0, strict=True)
+                for name in ("frozen_beta", "frozen_gamma")
+            )
+            self.frozen = tuple(stated)
         for name in self.options.keys() - set(sampler.parameters):
             raise TypeError(f"sampler_options has {name!r}, but {self.name} takes {checks.listing(sampler.parameters)}")
         for name in self.options.keys() & {"beta", "gamma"}:
             raise ValueError(f"sampler_options must not set {name!r}: the model decides it")
         self.scale: float | None = None
 
-    def require_quantum(self, purpose: str) -> None:
-        if "gamma" not in self.sampler.parameters:
+    def require_quantum(self, gamma: np.ndarray) -> None:
+        """Refuse unless the sampler can give the Gibbs state with these transverse fields, at β = 1."""
+        if self.frozen is None and "gamma" not in self.sampler.parameters:
             raise ValueError(
-                f"{purpose} needs samples of the quantum Gibbs state, and {self.name} has no gamma parameter: "
-                "a classical sampler cannot stand in for a transverse field"
+                f"{self.name} has no gamma parameter, and a classical sampler cannot stand in for a transverse field. "
+                "Set gamma=0; or, for an annealer, state frozen_beta and frozen_gamma in sampler_options"
             )
+        if self.frozen is not None and not np.allclose(gamma, math.prod(self.frozen), rtol=0.01):
+            raise ValueError(f"an annealer so frozen can only give gamma={math.prod(self.frozen):.4g} on every qubit")
 
     def sample(
         self, bqm: dimod.BinaryQuadraticModel, num_reads: int, gamma: Any = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """±1 rows in the order of the model's variables, and how often each was drawn."""
         model, parameters = read_model(bqm), self.sampler.parameters
+        if self.frozen is not None and gamma is not None:
+            return self._call(bqm / self.frozen[0], model, {"num_reads": num_reads, "auto_scale": False})
         if gamma is not None or type(self.sampler) is BoltzmannSampler:
             return self._call(bqm, model, {"num_reads": num_reads, "beta": 1.0} | ({"gamma": gamma} if gamma else {}))
         reads = num_reads

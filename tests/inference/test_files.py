@@ -112,7 +112,7 @@ def test_idle_and_one_state_variables_count(read):
 @pytest.mark.parametrize("text", ["2 0 1 3 0", "2\n0 1\n3 0\n", "1\n2 0 1 3 0", "# seen\r\n2\r\n0,1\r\n3;0"])
 def test_evidence(read, text):
     assert read(text, "evid") == {0: 1, 3: 0}
-    assert read("0", "evid") == read("1\n0", "evid") == read("", "evid") == {} != read("1 3 0", "evid")
+    assert read("0", "evid") == read("1\n0", "evid") == {} != read("1 3 0", "evid")
 
 
 @pytest.mark.parametrize(
@@ -148,6 +148,7 @@ def test_bif_rows_are_matched_by_label(read, text):
         ("MARKOV 999999999999 2", "uai", "short of"),
         ("MARKOV 1 999999999999 0", "uai", "limit"),
         ("MARKOV 2 999999 999999 1 2 0 1 999998000001 1", "uai", "short of table 0"),
+        ("", "evid", "empty"),
         ("2 0 1 3", "evid", "count n"),
         ("2 0 1 0 0", "evid", "two different states"),
         ("1 0 yes", "evid", "'yes'"),

@@ -12,6 +12,7 @@ def ends(control):
 
 
 PANELS = {
+    "qbm": lambda: ql.panels.qbm(num_qubits=4),
     "network": lambda: ql.panels.network(ql.MarkovNetwork.from_bqm(THREE)),
     "gibbs": lambda: ql.panels.gibbs(THREE.binary, seed=0),
     "gibbs, 10 spins": lambda: ql.panels.gibbs(glass(10), seed=0),
@@ -71,3 +72,9 @@ def test_the_network_panel_colours_nodes_and_reports_impossible_clamps():
 def test_the_network_panel_samples_a_wide_network():
     panel = ql.panels.network(ql.MarkovNetwork.from_bqm(glass(45), 0.05), seed=0)
     assert "Gibbs samples" in panel.status.value
+
+
+def test_the_training_curve_follows_a_fit_to_its_end():
+    curve = ql.panels.training_curve()
+    model = ql.QBM().fit([[0, 0], [1, 1], [1, 0], [1, 1]], callback=curve)
+    assert curve.error is None and curve.figure.data[0].y == tuple(model.history_["loss"])

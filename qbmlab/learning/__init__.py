@@ -1,0 +1,1 @@
+"""Quantum Boltzmann machines: data, gradients, training and the estimators."""

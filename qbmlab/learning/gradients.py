@@ -1,0 +1,115 @@
+"""The gradient of a quantum Boltzmann machine's log-likelihood."""
+
+import math
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import dimod
+import numpy as np
+import pandas as pd
+
+from qbmlab.core import checks
+from qbmlab.core.estimate import Estimate
+from qbmlab.core.model import Terms, index_of, read_gamma, read_model
+from qbmlab.core.runtime import Progress, generator
+from qbmlab.learning.annealed import LEAST_CHAINS, weighted_sums
+from qbmlab.learning.data import Coding, as_frame, read_weights, weighted
+from qbmlab.learning.exact import Roles, Table
+from qbmlab.learning.machine import Machine
+
+ENGINES = ("auto", "exact", "worldlines")
+QUICK_ONCE = 15.0  # seconds that an exact answer may take before sampling is preferred
+
+
+def exact_table(machine: Machine, engine: str) -> Table | None:
+    """The exact engine's table, if it was asked for or is quick enough."""
+    seconds = Roles.of(machine).seconds
+    if engine == "worldlines" or (engine == "auto" and seconds > QUICK_ONCE):
+        return None
+    with Progress("Diagonalising") as progress:
+        progress.expect(seconds if math.isfinite(seconds) else 0)
+        return Table(machine)
+
+
+class _Pairs(dict[tuple[Hashable, Hashable], Estimate]):
+    """Like `bqm.quadratic`, it takes a pair in either order."""
+
+    def __missing__(self, pair: tuple[Hashable, Hashable]) -> Estimate:
+        if not dict.__contains__(self, pair[::-1]):
+            raise KeyError(pair)
+        return self[pair[::-1]]
+
+    def __contains__(self, pair: object) -> bool:
+        return isinstance(pair, tuple) and (dict.__contains__(self, pair) or dict.__contains__(self, pair[::-1]))
+
+
+@dataclass(frozen=True)
+class Gradient:
+    """The mean negative log-likelihood, and its derivative by each bias and each Γ. All are Estimates."""
+
+    loss: Estimate
+    linear: dict[Hashable, Estimate]
+    quadratic: dict[tuple[Hashable, Hashable], Estimate]
+    gamma: dict[Hashable, Estimate]
+    variables: tuple[Hashable, ...]
+    engine: str
+
+
+def qbm_gradient(
+    bqm: dimod.BinaryQuadraticModel,
+    X: Any,
+    gamma: float | Mapping[Hashable, float] = 2.0,
+    *,
+    sample_weight: Any = None,
+    engine: str = "auto",
+    num_reads: int = 2000,
+    seed: int | None = None,
+) -> Gradient:
+    """L = −Σ weight × ln(Tr[Λᵥ e^(−H)] / Z) and its exact gradient, at β = 1.
+
+    `X` is a DataFrame whose columns are the visible variables, or an array of the first ones; the rest of
+    `bqm` is hidden. Values are ±1, 0/1, booleans or two strings, and NaN is marginalised. `engine` is
+    "exact", "worldlines" (sampled, with about `num_reads` chains for each of the two averages) or "auto".
+    """
+    model, rng = read_model(bqm), generator(seed)
+    checks.choice("engine", engine, ENGINES)
+    num_reads, frame = checks.integer("num_reads", num_reads, minimum=LEAST_CHAINS), as_frame(X)
+    if isinstance(X, pd.DataFrame):
+        visible = checks.positions(frame.columns.tolist(), index_of(model.variables))
+    elif frame.shape[1] <= len(model.variables):
+        visible = list(range(frame.shape[1]))
+    else:
+        raise ValueError(f"X has {frame.shape[1]} columns, but bqm only {len(model.variables)} variables")
+    data = weighted(Coding.of(frame).encode(frame), read_weights(sample_weight, len(frame)))
+    order = np.concatenate([visible, np.setdiff1d(np.arange(len(model.variables)), visible)]).astype(int)
+    place, ising = np.argsort(order).astype(np.int32), model.ising
+    terms = Terms(ising.linear[order], place[ising.rows], place[ising.cols], ising.quadratic, 0.0)
+    machine = Machine(terms, read_gamma(gamma, model.variables)[order], len(visible))
+
+    table = exact_table(machine, engine)
+    if table is None:
+        pinned = weighted_sums(machine, *data, num_reads, rng)
+        free = weighted_sums(machine, np.zeros((1, len(visible)), np.int8), np.ones(1), num_reads, rng)
+        values, variances = pinned[0] - free[0], pinned[1] + free[1]
+    else:
+        values = np.append(*table.evaluate(data, 1.0))
+        variances = np.zeros(len(values))
+    parts = []
+    for flat in (values[1:], np.sqrt(variances[1:])):
+        linear, quadratic, fields = machine.split(flat)
+        linear = linear[place]
+        if model.vartype is dimod.BINARY:  # x = (s + 1) / 2; adding the errors bounds that of the sum
+            linear, quadratic = linear / 2, (quadratic + linear[ising.rows] + linear[ising.cols]) / 4
+        parts.append((linear, quadratic, fields[place]))
+    pairs = [
+        (model.variables[i], model.variables[j]) for i, j in zip(ising.rows.tolist(), ising.cols.tolist(), strict=True)
+    ]
+    linear_map, quadratic_map, gamma_map = (
+        dict(zip(keys, map(Estimate, *numbers), strict=True))
+        for keys, *numbers in zip((model.variables, pairs, model.variables), *parts, strict=True)
+    )
+    loss = Estimate(values[0], math.sqrt(variances[0]))
+    return Gradient(
+        loss, linear_map, _Pairs(quadratic_map), gamma_map, tuple(model.variables), "exact" if table else "worldlines"
+    )  # type: ignore[arg-type]

@@ -1,0 +1,45 @@
+"""A Boltzmann machine as arrays, at β = 1, with its visible qubits first."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from qbmlab.core.model import Terms
+
+
+class Machine(NamedTuple):
+    """Gradients and moments are flat, in the order of `vector`: fields, couplings, then each Γ."""
+
+    ising: Terms
+    gamma: np.ndarray
+    visible: int
+
+    @property
+    def size(self) -> int:
+        return len(self.gamma)
+
+    @property
+    def vector(self) -> np.ndarray:
+        return np.concatenate([self.ising.linear, self.ising.quadratic, self.gamma])
+
+    def split(self, vector: np.ndarray) -> list[np.ndarray]:
+        return [vector[: self.size], vector[self.size : len(vector) - self.size], vector[len(vector) - self.size :]]
+
+    def with_vector(self, vector: np.ndarray) -> "Machine":
+        linear, quadratic, gamma = self.split(vector.copy())
+        return Machine(self.ising._replace(linear=linear, quadratic=quadratic), gamma, self.visible)
+
+    def clamped(self) -> "Machine":
+        """Without Γ on the visibles: its projected traces are those of the Golden–Thompson bound."""
+        return self._replace(gamma=self.gamma * (np.arange(self.size) >= self.visible))
+
+    def padded(self, rows: np.ndarray) -> np.ndarray:
+        """Rows of visible spins, 0 where missing, with the hidden qubits added as missing."""
+        return np.pad(rows, ((0, 0), (0, self.size - self.visible)))
+
+
+class Data(NamedTuple):
+    """Distinct rows of ±1, with 0 for a missing value, and weights that sum to one."""
+
+    rows: np.ndarray
+    weights: np.ndarray

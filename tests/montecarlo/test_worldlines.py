@@ -1,0 +1,56 @@
+import dimod
+import numpy as np
+import pytest
+
+import qbmlab as ql
+from qbmlab.core.model import read_model
+from qbmlab.core.runtime import Progress
+from qbmlab.montecarlo.couplings import lay_out
+from qbmlab.montecarlo.worldlines import Course, evolve, straight_lines
+from tests.oracles import FOUR, chi_square, glass
+
+
+def free_fermions(size, coupling, gamma, beta):
+    """ln Z of an open chain, from the singular values of its bidiagonal matrix."""
+    modes = np.linalg.svd(gamma * np.eye(size) + coupling * np.eye(size, k=1), compute_uv=False)
+    return np.log(2 * np.cosh(beta * modes)).sum()
+
+
+@pytest.mark.parametrize(("gamma", "beta"), [(0.6, 1.0), (1.0, 2.0), (2.0, 6.0)])
+def test_a_chain_of_100_qubits_has_the_free_fermion_energies(gamma, beta):
+    bqm, step = dimod.BQM({}, {(k, k + 1): -1 for k in range(99)}, 0, "SPIN"), 1e-5
+    classical = (free_fermions(100, 1 - step, gamma, beta) - free_fermions(100, 1 + step, gamma, beta)) / (
+        2 * step * beta
+    )
+    quantum = (
+        gamma
+        * (free_fermions(100, 1, gamma - step, beta) - free_fermions(100, 1, gamma + step, beta))
+        / (2 * step * beta)
+    )
+    mean = ql.BoltzmannSampler().sample(bqm, beta=beta, gamma=gamma, num_reads=2000, seed=0).info["mean_energy"]
+    assert abs(mean - classical) < 4 * mean.error < 0.03 * abs(classical)
+
+    ising = read_model(bqm).ising
+    model = lay_out(ising, for_lines=True)
+    lines = straight_lines(ising, model, np.ones((200, 100), np.int8), beta * gamma)
+    course = Course(np.full(400, beta), np.full(400, beta), measured=200)
+    kinks = evolve(model, np.full(100, gamma), lines, course, np.uint64(0), Progress("")).kinks.sum(axis=1)
+    for values, exact in ((-kinks / beta, quantum), (lines.energies * model.unit, classical)):
+        assert abs(values.mean() - exact) < 4 * values.std() / np.sqrt(200) < 0.04 * abs(exact)
+
+
+@pytest.mark.parametrize(
+    ("bqm", "beta", "gamma"),
+    [(FOUR, 1.2, 0.8), (FOUR.binary, 2, {"a": -1.5}), (glass(6, field=0), 1, 1.0), (FOUR, 8, 2.0)],
+)
+def test_samples_have_no_trotter_bias(bqm, beta, gamma):
+    found = ql.BoltzmannSampler().sample(bqm, beta=beta, gamma=gamma, num_reads=60_000, method="monte_carlo", seed=0)
+    assert chi_square(found, bqm, beta, gamma) > 1e-3 > 10 * chi_square(found, 1.08 * bqm, beta, gamma)
+
+
+def test_a_seed_fixes_world_lines_on_any_number_of_threads():
+    answers = []
+    for count in (1, 2):
+        with ql.threads(count):
+            answers.append(ql.BoltzmannSampler().sample(glass(16), beta=0.5, gamma=1, num_reads=50, seed=0))
+    assert answers[0] == answers[1]
