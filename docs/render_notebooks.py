@@ -19,7 +19,13 @@ import plotly.graph_objects, plotly.io, qbmlab.panels
 plotly.io.defaults.mathjax = False
 plotly.io.renderers.default = "plotly_mimetype+png"
 plotly.io.renderers["png"].width, plotly.io.renderers["png"].height = 900, None
-qbmlab.panels.Panel._repr_mimebundle_ = lambda self, **_: plotly.graph_objects.Figure(self.figure)._repr_mimebundle_()
+
+def as_picture(panel, **_):
+    figure = plotly.graph_objects.Figure(panel.figure)
+    drawn = any(trace.y is not None for trace in figure.data)
+    return figure._repr_mimebundle_() if drawn else {"text/plain": "Run the notebook to see this live panel."}
+
+qbmlab.panels.Panel._repr_mimebundle_ = as_picture
 """
 
 

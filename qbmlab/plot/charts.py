@@ -4,6 +4,7 @@ from collections.abc import Collection, Hashable, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import plotly.graph_objects as go
 
 from qbmlab.plot import theme
@@ -21,13 +22,14 @@ def curves(
     dashed: Collection[Hashable] = (),
     dots: Collection[Hashable] = (),
 ) -> go.Figure:
-    """One named curve for each of `series`: values at `x`, one constant, or a pandas Series with its own x.
+    """One named curve for each of `series`: values at `x`, one constant, or a pandas Series indexed by its own x.
 
     Estimates get error bars. Names in `dashed` are drawn as references, and those in `dots` without a line.
     """
     traces = []
     for number, (name, values) in enumerate(series.items()):
-        places = list(values.index if hasattr(values, "iloc") else x)
+        own = isinstance(values, pd.Series) and not (len(values) == len(x) and isinstance(values.index, pd.RangeIndex))
+        places = list(values.index if own else x)
         values = list(values) if np.ndim(values) else [values] * len(places)
         if len(values) != len(places):
             raise ValueError(f"series[{name!r}] must have {len(places)} values, like x, got {len(values)}")
@@ -53,7 +55,8 @@ def curves(
             points = np.concatenate([np.asarray(trace[values], float) for trace in traces])
             points = points[np.isfinite(points) & (points > 0)]
             decades = np.ptp(np.log10(points)) if len(points) else 0
-            figure.layout[axis].update(type="log", dtick="D2" if decades < 2 else int(1 + decades // 8))
+            ticks = theme.FINE_LOG_TICKS if decades < 2 else {"dtick": int(1 + decades // 8)}
+            figure.layout[axis].update(type="log", **ticks)
     return figure
 
 

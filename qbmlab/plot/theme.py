@@ -9,6 +9,7 @@ import plotly.graph_objects as go
 COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#999999"]
 SYMBOLS = ["circle", "square", "diamond", "triangle-up", "x", "star", "triangle-down", "cross"]
 DIVERGING = [[0, COLOURS[0]], [0.5, "#F7F7F7"], [1, COLOURS[5]]]
+FINE_LOG_TICKS: dict[str, Any] = {"dtick": "D2", "tickformat": "~g"}
 INK = "#222222"
 
 _AXIS = {

@@ -29,6 +29,7 @@ def test_the_talks_three_machines(seed, table):
     machines = ql.QBM(gamma=0), ql.QBM(objective="bound"), ql.QBM()
     classical, bound, exact = (divergence(m.fit(states, sample_weight=weights), states, weights) for m in machines)
     assert (classical, bound) == pytest.approx(table[:2], abs=0.002) and exact < table[2] + 0.005
+    assert 2.4 < machines[2].gamma_[0] < 2.8
     sampled = ql.QBM(engine="worldlines", random_state=0).fit(states, sample_weight=weights)
     assert divergence(sampled, states, weights) < table[2] + 0.02
 
@@ -119,7 +120,7 @@ def test_sampled_answers_agree_with_exact_ones(monkeypatch):
         ({"gamma": 0}, {"sampler": neal.Neal(), "sampler_options": {"num_sweeps": 60}, "max_iter": 150}),
         ({"gamma": 0, "n_hidden": 1, "l2": 0.01}, {"sampler": ql.BoltzmannSampler()}),
         ({"gamma": 1.0, "objective": "bound"}, {"sampler": ql.BoltzmannSampler()}),
-        ({"gamma": 1.0, "objective": "bound", "n_hidden": 1, "l2": 0.01}, {"engine": "worldlines", "max_iter": 600}),
+        ({"gamma": 1.0, "objective": "bound"}, {"engine": "worldlines", "max_iter": 600}),
     ],
 )
 def test_sampled_training_ends_near_exact_training(settings, how):
