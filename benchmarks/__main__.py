@@ -17,6 +17,8 @@ TABLES = {
     "networks": "inference",
     "gradients": "learning",
     "fits": "learning",
+    "objective": "circuits",
+    "thermalizing": "circuits",
     "latency": "states",
 }
 

@@ -9,6 +9,7 @@ from typing import Any
 __version__ = "0.1.0"
 
 _HOMES = {
+    "circuits.thermal": ["thermalize"],
     "core.checks": ["ConvergenceError", "TooLargeError"],
     "core.distribution": ["Distribution"],
     "core.estimate": ["Estimate"],
@@ -30,6 +31,7 @@ _HOMES = {
         "SimulatedAnnealingSampler",
         "default_beta_range",
     ],
+    "samplers.thermalization": ["ThermalizationSampler"],
     "samplers.thermometer": ["effective_beta"],
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}

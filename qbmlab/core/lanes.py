@@ -122,6 +122,23 @@ def reinterpret(_: Any, value: Any, dtype: Any) -> Any:
 
 
 @intrinsic
+def _exchanged(_: Any, value: Any, bit: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        order = [lane ^ bit.literal_value for lane in range(LANES)]
+        return builder.shuffle_vector(args[0], args[0], ir.Constant(ir.VectorType(ir.IntType(32), LANES), order))
+
+    return (value(value, bit), emit) if isinstance(bit, types.IntegerLiteral) else None
+
+
+@inlined
+def permuted(value: Lanes, bit: int) -> Lanes:
+    """Lane k takes the value of lane k ⊕ `bit`, which is 0, 1, 2, 4 or 8."""
+    if bit < 4:
+        return value if bit == 0 else _exchanged(value, 1) if bit == 1 else _exchanged(value, 2)
+    return _exchanged(value, 4) if bit == 4 else _exchanged(value, 8)
+
+
+@intrinsic
 def where(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.select(args[0], args[1], _spread(context, builder, args[2], otherwise, chosen))

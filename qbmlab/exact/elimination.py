@@ -1,7 +1,7 @@
 """Exact inference on a product of tables: a plan, made once, and the questions that it answers."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -28,15 +28,19 @@ def plan(
     maximised: Sequence[int] = (),
     instead: str = "",
     most_entries: float = MOST_ENTRIES,
+    strict: bool = False,
 ) -> "Plan":
-    """A plan for any evidence on the variables that `observed` has; a TooLargeError if there is none."""
+    """A plan for any evidence on the variables that `observed` has; a TooLargeError if there is none.
+
+    The search aims at `most_entries`. Unless `strict`, a plan may have more if its messages fit in memory.
+    """
     roles = np.full(len(factors.sizes), SUMMED)
     roles[list(maximised)], roles[list(kept)] = MAXIMISED, KEPT
     roles[(observed != FREE) | (factors.sizes == 1)] = OBSERVED
     kept = [variable for variable in kept if roles[variable] == KEPT]
     checks.fits_in_memory("the joint table", 32 * math.prod(factors.sizes[kept].tolist()), "ask about fewer variables")
     order, entries = search(factors, roles, most_entries)
-    if order is None or entries > 64 * most_entries:
+    if order is None or entries > most_entries * (1 if strict else 64):
         needed = "far more memory than there is" if order is None else checks.size_in_words(int(8 * entries))
         raise checks.TooLargeError(f"the model is too wide for exact elimination, which would need {needed}; {instead}")
     result = Plan(factors, order, kept, roles == MAXIMISED)
@@ -139,6 +143,27 @@ class Plan:
         with Progress("Sampling", count) as progress:
             run_blocks(task, count, count * 5.0 * len(self.buckets.tables.variables), progress)
         return rows
+
+    def conditionals(self, logs: np.ndarray, observed: np.ndarray) -> Iterator[tuple[int, list[int], np.ndarray]]:
+        """In sampling order: each variable, its parents, and its unnormalised ln P by (state, parents' states)."""
+        work, buckets, tables = self._upward(logs, observed), self.buckets, self.buckets.tables
+        for bucket in reversed(range(len(buckets.variables) - 1)):
+            message = len(tables.starts) - 1 - len(buckets.variables) + bucket
+            scope = [
+                int(buckets.variables[bucket]),
+                *tables.variables[tables.starts[message] : tables.starts[message + 1]].tolist(),
+            ]
+            grid, total = (
+                dict(zip(scope, np.indices(buckets.sizes[scope].tolist(), sparse=True), strict=True)),
+                np.zeros(buckets.sizes[scope]),
+            )
+            for table in buckets.inputs[buckets.input_starts[bucket] : buckets.input_starts[bucket + 1]]:
+                slots = range(tables.starts[table], tables.starts[table + 1])
+                steps = (
+                    tables.strides[k] * grid.get(tables.variables[k], work.state[tables.variables[k]]) for k in slots
+                )
+                total += work.values[tables.offsets[table] + sum(steps)]
+            yield scope[0], scope[1:], total.reshape(len(total), -1)
 
     def _upward(self, logs: np.ndarray, observed: np.ndarray) -> Work:
         work = self.new_work(logs, observed)

@@ -79,7 +79,13 @@ def qbm(*, num_qubits: int = 6, seed: int = 0) -> Panel:
 
     curves = [go.Scatter(name=name, mode="lines") for name in ("classical", "bound", "exact")]
     figure = theme.figure(
-        curves, "", "iteration", "KL(data ‖ model)", yaxis={"type": "log", **theme.FINE_LOG_TICKS}, margin_t=40, height=340
+        curves,
+        "",
+        "iteration",
+        "KL(data ‖ model)",
+        yaxis={"type": "log", **theme.FINE_LOG_TICKS},
+        margin_t=40,
+        height=340,
     )
     controls = {
         "gamma": slider("starting Γ", 2, 0, 4),

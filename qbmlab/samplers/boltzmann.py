@@ -85,12 +85,12 @@ def _exact(
         return None  # a graph has at least edges / vertices for its treewidth
     factors, observed = from_ising(ising._replace(offset=0.0), beta), np.full(size, FREE)
     try:
-        plan = elimination.plan(factors, observed, instead="use method='monte_carlo'", most_entries=most)
+        plan = elimination.plan(
+            factors, observed, instead="use method='monte_carlo'", most_entries=most, strict=method == "auto"
+        )
     except checks.TooLargeError:
         if method == "exact":
             raise
-        return None
-    if method == "auto" and plan.entries > most:
         return None
     return 2 * plan.sample(factors.logs, observed, count, stream_key(rng)).view(np.int8) - 1
 

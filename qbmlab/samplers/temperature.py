@@ -42,6 +42,7 @@ class Thermostat:
         for name in self.options.keys() & {"beta", "gamma"}:
             raise ValueError(f"sampler_options must not set {name!r}: the model decides it")
         self.scale: float | None = None
+        self.carried: dict[str, Any] = {}  # a circuit's last angles, as the start of its next training
 
     def require_quantum(self, gamma: np.ndarray) -> None:
         """Refuse unless the sampler can give the Gibbs state with these transverse fields, at β = 1."""
@@ -118,6 +119,9 @@ class Thermostat:
         while wanted > 0:  # a sampler without num_reads is called until it has given enough
             offered |= {"seed": int(self.rng.integers(2**31)), "num_reads": int(wanted)}
             sent = {name: value for name, value in offered.items() if name in self.sampler.parameters} | self.options
-            batches.append(read_samples(self.sampler.sample(bqm, **sent), model.variables))
+            found = self.sampler.sample(bqm, **sent | self.carried)
+            batches.append(read_samples(found, model.variables))
+            if "initial_angles" in self.sampler.parameters and "angles" in found.info:
+                self.carried = {"initial_angles": found.info["angles"]}
             wanted -= batches[-1][1].sum()
         return np.concatenate([spins for spins, _ in batches]), np.concatenate([counts for _, counts in batches])

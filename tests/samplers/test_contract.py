@@ -35,12 +35,14 @@ def each(samplers):
     return pytest.mark.parametrize("sample", samplers.values(), ids=list(samplers))
 
 
-every_sampler = each(SOLVERS | EQUILIBRIUM)
+SIMULATED = {"circuits": ql.ThermalizationSampler().sample}
+every_sampler = each(SOLVERS | EQUILIBRIUM | SIMULATED)
 
 
 @dimod.testing.load_sampler_bqm_tests(ql.SimulatedAnnealingSampler)
 @dimod.testing.load_sampler_bqm_tests(ql.ParallelTemperingSampler)
 @dimod.testing.load_sampler_bqm_tests(ql.BoltzmannSampler)
+@dimod.testing.load_sampler_bqm_tests(ql.ThermalizationSampler)
 class TestDimodConformance(unittest.TestCase):
     def test_api(self):
         for name in ql.__all__:
@@ -177,7 +179,7 @@ def test_equilibrium_passes_a_test_that_a_five_percent_error_fails(sample, bqm, 
     assert chi_square(found, bqm, 1.05 * beta) < 1e-5 and chi_square(found, bqm, 0.95 * beta) < 1e-5
 
 
-@each(EQUILIBRIUM)
+@each(EQUILIBRIUM | {"circuits": SIMULATED["circuits"]})
 @pytest.mark.parametrize("beta", [0, 0.001])
 def test_hot_samples_are_uniform_and_independent(sample, beta):
     found = sample(FOUR, beta=beta, num_reads=20_000, seed=0)
@@ -186,7 +188,7 @@ def test_hot_samples_are_uniform_and_independent(sample, beta):
     assert max(np.abs((spins[lag:] * spins[:-lag]).mean(axis=0)).max() for lag in range(1, 70)) < 0.035
 
 
-@each(EQUILIBRIUM)
+@each(EQUILIBRIUM | {"circuits": SIMULATED["circuits"]})
 def test_extreme_scales(sample):
     assert (sample(THREE, beta=1000, num_reads=100, seed=0).record.energy == -4).all()
     assert (sample(1e6 * THREE, num_reads=100, seed=0).record.energy == -4e6).all()

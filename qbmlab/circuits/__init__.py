@@ -1,0 +1,1 @@
+"""Circuits that prepare Gibbs states: their description, fast simulation and training."""

@@ -1,0 +1,52 @@
+"""Samples from running a thermalization circuit."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import dimod
+import numpy as np
+
+from qbmlab.circuits.shots import Device
+from qbmlab.circuits.thermal import prepare
+from qbmlab.core.model import read_model
+from qbmlab.core.runtime import generator
+from qbmlab.samplers.base import Sampler, count_reads, to_sampleset
+
+
+class ThermalizationSampler(Sampler):
+    """Builds the circuit of `thermalize` and measures its system qubits, on Aer or on a Qiskit SamplerV2."""
+
+    def sample(
+        self,
+        bqm: dimod.BinaryQuadraticModel,
+        *,
+        beta: float = 1.0,
+        gamma: float | Mapping[Hashable, float] = 0.0,
+        num_reads: int = 1,
+        method: str = "free_energy",
+        num_layers: int | None = None,
+        initial_angles: Any = None,
+        noise_model: Any = None,
+        sampler: Any = None,
+        shots: int | None = None,
+        pass_manager: Any = None,
+        seed: int | None = None,
+    ) -> dimod.SampleSet:
+        """One shot for each read. The keywords are those of `thermalize`, but for these:
+
+        Args:
+            noise_model: An Aer noise model. The circuit is first transpiled to its gates.
+            sampler: A `SamplerV2` to run on in place of Aer. Its own seed, if it has one, fixes the shots.
+            shots: If given, training too runs on that device, with this many shots a circuit.
+
+        `info["angles"]` can go back in as `initial_angles`, for a nearby model on the same graph.
+        """
+        model, rng = read_model(bqm), generator(seed)
+        count, device = count_reads(num_reads, model), Device(sampler, noise_model, pass_manager, rng)
+        device.require_room(len(model.variables))
+        found = prepare(
+            bqm, beta, gamma, method, num_layers, initial_angles, None if shots is None else device, shots, rng
+        )
+        spins = device.run(device.prepare(found.circuit), count) if model.variables else np.empty((count, 0), np.int8)
+        info = {"beta": found.beta, "gamma": gamma, "method": method, "angles": found.angles.tolist()}
+        return to_sampleset(model, spins, info | {"num_layers": found.num_layers, "gate_counts": found.gate_counts})
