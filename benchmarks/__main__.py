@@ -19,6 +19,9 @@ TABLES = {
     "fits": "learning",
     "objective": "circuits",
     "thermalizing": "circuits",
+    "closed": "annealers",
+    "opened": "annealers",
+    "look_alikes": "annealers",
     "latency": "states",
 }
 

@@ -9,6 +9,11 @@ from typing import Any
 __version__ = "0.1.0"
 
 _HOMES = {
+    "annealing.bath": ["OhmicBath"],
+    "annealing.files": ["read_schedule"],
+    "annealing.run": ["anneal"],
+    "annealing.schedule": ["Schedule"],
+    "benchmark.metrics": ["time_to_solution"],
     "circuits.thermal": ["thermalize"],
     "core.checks": ["ConvergenceError", "TooLargeError"],
     "core.distribution": ["Distribution"],
@@ -31,6 +36,7 @@ _HOMES = {
         "SimulatedAnnealingSampler",
         "default_beta_range",
     ],
+    "samplers.quantum": ["PathIntegralSampler", "QuantumAnnealingSampler", "SpinVectorSampler"],
     "samplers.thermalization": ["ThermalizationSampler"],
     "samplers.thermometer": ["effective_beta"],
 }

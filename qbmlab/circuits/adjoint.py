@@ -54,6 +54,7 @@ class Simulator:
         self.ancillas, self.system = _gates(ansatz.ancillas, 0), _gates(ansatz.system, _LANE_BITS + self.parts - 1)
         self.costs = [rotation.angle for rotation in ansatz.system if rotation.kind == COST]
         self.row_energies, self.unit = np.repeat(self.energies, self.parts), ansatz.unit
+        self.floor = 0.0 if ansatz.system else float(self.energies.min())  # what the objective counts from
         self._idle = Progress("", silent=True)
 
     def spectrum(self, angles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -88,6 +89,9 @@ class Simulator:
         """β⟨H⟩ − S and its gradient, where S is the Shannon entropy of the ancillas' outcomes."""
         weights, vector = self.spectrum(angles)
         levels, gradient = self._columns(angles, weights, True)
+        if not self.ansatz.system and beta:
+            # Beyond e⁻⁵⁰ a state is equally absent whatever its energy, and larger numbers only stall the optimiser.
+            levels = np.minimum(levels - self.floor, 50 / beta)
         slopes, gradient = beta * levels + (log_of(np.maximum(weights, 1e-300)) if with_entropy else 0), beta * gradient
         if self.ansatz.ancillas:
             adjoint = aligned(vector.shape[:1], np.float64)

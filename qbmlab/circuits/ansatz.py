@@ -47,8 +47,7 @@ class Ansatz(NamedTuple):
     @property
     def unit(self) -> float:
         """A typical local field, so that cost angles are of order one."""
-        squares = self.ising.linear**2 + self.ising.per_spin(self.ising.quadratic**2)
-        return math.sqrt(squares.mean()) if squares.any() else 1.0
+        return self.ising.typical_field()
 
     def circuit(self, angles: Sequence[Any]) -> QuantumCircuit:
         """The angles may be numbers or Qiskit parameters."""
@@ -69,6 +68,7 @@ class Ansatz(NamedTuple):
         self, circuit: QuantumCircuit, qubits: QuantumRegister, rotations: Iterable[Rotation], angles: Sequence[Any]
     ) -> None:
         # Between CNOTs from a control, RY turns the other way when it is 1. Neighbouring gates share their CNOTs.
+        unit = self.unit
         open_controls: set[tuple[int, int]] = set()
         for kind, number, target, controls in (*rotations, Rotation(-1, 0)):
             wanted = {(control, target) for control in controls}
@@ -76,7 +76,7 @@ class Ansatz(NamedTuple):
                 circuit.cx(qubits[control], qubits[onto])
             open_controls = wanted
             if kind == COST:
-                angle, ising = angles[number] / self.unit, self.ising
+                angle, ising = angles[number] / unit, self.ising
                 for qubit in np.flatnonzero(ising.linear).tolist():
                     circuit.rz(angle * float(ising.linear[qubit]), qubits[qubit])
                 for i, j, bias in zip(ising.cols.tolist(), ising.rows.tolist(), ising.quadratic.tolist(), strict=True):

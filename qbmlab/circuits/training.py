@@ -97,7 +97,7 @@ class Trainer:
         self, simulator: Simulator, angles: np.ndarray, layers: int, beta: float, steps: int, with_entropy: bool = True
     ) -> Trained:
         def record(intermediate_result: scipy.optimize.OptimizeResult) -> None:
-            value = intermediate_result.fun / beta + self.ising.offset if beta else -math.inf
+            value = intermediate_result.fun / beta + simulator.floor + self.ising.offset if beta else -math.inf
             self.history.append((self.start, layers, beta if with_entropy else self.beta, value))
             self.progress.advance()
 

@@ -1,4 +1,4 @@
-"""exp and ln on lanes. Without these LLVM would call the C library once for each lane."""
+"""exp, ln, cos and sin on lanes. Without these LLVM would call the C library once for each lane."""
 
 import math
 
@@ -11,6 +11,9 @@ _ROOT_64, _ONE_64 = np.array([math.sqrt(0.5), 1]).view(np.uint64).tolist()
 _ROUNDER = 1.5 * 2**52  # adding it leaves the nearest integer in the low bits
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 _EXP_SERIES = tuple(1 / math.factorial(k) for k in range(12, -1, -1))
+_TURN_SERIES = tuple(
+    ((-1) ** k / math.factorial(2 * k), (-1) ** k / math.factorial(2 * k + 1)) for k in range(8, -1, -1)
+)
 _LOG_SERIES = tuple(2 / k for k in range(19, 0, -2))
 
 
@@ -49,3 +52,20 @@ def exp64(x: Lanes) -> Lanes:
         total = total * r + coefficient
     scaled = reinterpret(reinterpret(total, np.uint64) + (reinterpret(rounded, np.uint64) << 52), np.float64)
     return where(0.0 - x < 700.0, scaled, 0.0)
+
+
+@inlined
+def small_cos_sin(x: Lanes) -> tuple[Lanes, Lanes]:
+    """For |x| up to π/2, to 1e-11."""
+    cosine = sine = convert(0.0, x)
+    for even, odd in _TURN_SERIES:
+        cosine, sine = cosine * (x * x) + even, sine * (x * x) + odd
+    return cosine, sine * x
+
+
+@inlined
+def cos_sin(x: Lanes) -> tuple[Lanes, Lanes]:
+    """For any float64 of moderate size, by doubling half of the angle."""
+    turns = (x * (0.5 / math.pi) + _ROUNDER) - _ROUNDER
+    cosine, sine = small_cos_sin(0.5 * x - math.pi * turns)
+    return 1.0 - 2.0 * sine * sine, 2.0 * sine * cosine

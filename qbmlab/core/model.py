@@ -24,6 +24,11 @@ class Terms(NamedTuple):
         size = len(self.linear)
         return np.bincount(self.rows, weights, size) + np.bincount(self.cols, weights, size)
 
+    def typical_field(self) -> float:
+        """The root mean square of the local fields over random states; 1 if there are none."""
+        squares = self.linear**2 + self.per_spin(self.quadratic**2)
+        return float(np.sqrt(squares.mean())) if squares.any() else 1.0
+
     def largest_fields(self) -> np.ndarray:
         """The strongest local field that each spin can feel."""
         return np.abs(self.linear) + self.per_spin(np.abs(self.quadratic))

@@ -1,9 +1,10 @@
 """Live controls wired to figures, for Jupyter."""
 
+from qbmlab.panels.anneal_view import anneal
 from qbmlab.panels.circuit_view import thermalization
 from qbmlab.panels.controls import Panel
 from qbmlab.panels.gibbs_view import gibbs
 from qbmlab.panels.learning_view import qbm, training_curve
 from qbmlab.panels.network_view import network
 
-__all__ = ["Panel", "gibbs", "network", "qbm", "thermalization", "training_curve"]
+__all__ = ["Panel", "anneal", "gibbs", "network", "qbm", "thermalization", "training_curve"]

@@ -8,9 +8,12 @@ import numpy as np
 
 from qbmlab.circuits.shots import Device
 from qbmlab.circuits.thermal import prepare
+from qbmlab.core.checks import ConvergenceError
 from qbmlab.core.model import read_model
 from qbmlab.core.runtime import generator
 from qbmlab.samplers.base import Sampler, count_reads, to_sampleset
+
+_CLOSE_ENOUGH = 0.02
 
 
 class ThermalizationSampler(Sampler):
@@ -40,6 +43,7 @@ class ThermalizationSampler(Sampler):
             shots: If given, training too runs on that device, with this many shots a circuit.
 
         `info["angles"]` can go back in as `initial_angles`, for a nearby model on the same graph.
+        With the default method and depth, a circuit that ends over 0.02 in KL from the state is refused.
         """
         model, rng = read_model(bqm), generator(seed)
         count, device = count_reads(num_reads, model), Device(sampler, noise_model, pass_manager, rng)
@@ -47,6 +51,10 @@ class ThermalizationSampler(Sampler):
         found = prepare(
             bqm, beta, gamma, method, num_layers, initial_angles, None if shots is None else device, shots, rng
         )
+        if method == "free_energy" and num_layers is None and shots is None and (found.kl or 0) > _CLOSE_ENOUGH:
+            raise ConvergenceError(
+                f"the circuit ended {found.kl:.2g} in KL from the Gibbs state; try another seed or method='elimination'"
+            )
         spins = device.run(device.prepare(found.circuit), count) if model.variables else np.empty((count, 0), np.int8)
         info = {"beta": found.beta, "gamma": gamma, "method": method, "angles": found.angles.tolist()}
         return to_sampleset(model, spins, info | {"num_layers": found.num_layers, "gate_counts": found.gate_counts})

@@ -12,6 +12,7 @@ def ends(control):
 
 
 PANELS = {
+    "anneal": lambda: ql.panels.anneal(0.3 * THREE),
     "circuits": lambda: ql.panels.thermalization(THREE),
     "qbm": lambda: ql.panels.qbm(num_qubits=4),
     "network": lambda: ql.panels.network(ql.MarkovNetwork.from_bqm(THREE)),

@@ -25,6 +25,8 @@ SOLVERS = {"annealer": ANNEALER.sample, "tempering": TEMPERING.sample}
 EQUILIBRIUM = {"exact": BOLTZMANN.sample, "monte_carlo": partial(BOLTZMANN.sample, method="monte_carlo")}
 # Each of these, given a model of 3,000 spins, would run for a very long time.
 ENDLESS = {
+    "path_integral": partial(ql.PathIntegralSampler().sample, num_sweeps=10**10),
+    "spin_vector": partial(ql.SpinVectorSampler().sample, num_sweeps=10**10),
     "annealer": partial(ANNEALER.sample, num_sweeps=10**10),
     "tempering": partial(TEMPERING.sample, num_sweeps=10**10),
     "monte_carlo": partial(BOLTZMANN.sample, beta=50, max_sweeps=10**12),
@@ -35,13 +37,21 @@ def each(samplers):
     return pytest.mark.parametrize("sample", samplers.values(), ids=list(samplers))
 
 
-SIMULATED = {"circuits": ql.ThermalizationSampler().sample}
+SIMULATED = {
+    "circuits": ql.ThermalizationSampler().sample,
+    "quantum_annealer": ql.QuantumAnnealingSampler().sample,
+    "path_integral": partial(ql.PathIntegralSampler().sample, num_sweeps=100),
+    "spin_vector": ql.SpinVectorSampler().sample,
+}
 every_sampler = each(SOLVERS | EQUILIBRIUM | SIMULATED)
 
 
 @dimod.testing.load_sampler_bqm_tests(ql.SimulatedAnnealingSampler)
 @dimod.testing.load_sampler_bqm_tests(ql.ParallelTemperingSampler)
 @dimod.testing.load_sampler_bqm_tests(ql.BoltzmannSampler)
+@dimod.testing.load_sampler_bqm_tests(ql.QuantumAnnealingSampler)
+@dimod.testing.load_sampler_bqm_tests(ql.PathIntegralSampler)
+@dimod.testing.load_sampler_bqm_tests(ql.SpinVectorSampler)
 @dimod.testing.load_sampler_bqm_tests(ql.ThermalizationSampler)
 class TestDimodConformance(unittest.TestCase):
     def test_api(self):

@@ -1,0 +1,1 @@
+"""A simulated quantum annealer: schedules, spectra, and closed and open dynamics."""

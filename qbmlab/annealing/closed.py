@@ -1,0 +1,127 @@
+"""Schrödinger evolution of the whole state vector, by Blanes and Moan's fourth-order splitting."""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from qbmlab.annealing.eigen import Follower
+from qbmlab.annealing.spectrum import Path
+from qbmlab.core.checks import ConvergenceError
+from qbmlab.core.lane_math import cos_sin
+from qbmlab.core.lanes import LANES, aligned, kernel, load, permuted, store
+from qbmlab.core.runtime import DONE, STOP, Progress, run_blocks
+
+_DRIFTS = np.array([0.0792036964311957, 0.353172906049774, -0.0420650803577195])
+_KICKS = np.array([0.209515106613362, -0.143851773179818])
+_KICK_TIMES = np.cumsum([*_DRIFTS, 1 - 2 * _DRIFTS.sum(), *_DRIFTS[:0:-1]])
+_KICK_SIZES = np.array([*_KICKS, 0.5 - _KICKS.sum(), 0.5 - _KICKS.sum(), *_KICKS[::-1]])
+_STEPS_AT_ONCE, _MOST_NANOSECONDS = 20_000, 2e12
+
+
+class Closed:
+    def __init__(self, path: Path, time_ns: float) -> None:
+        self.path, self.time_ns, schedule = path, time_ns, path.schedule
+        self.energies = aligned((max(len(path.energies) // LANES, 1),), np.float64)
+        self.energies.ravel()[: len(path.energies)] = path.energies * path.unit
+        widths = np.diff(schedule.s)
+        self._area = np.append(0, np.cumsum(widths * (schedule.b[1:] + schedule.b[:-1]) / 2))
+        # Steps follow the fastest single-spin phase, and the schedule's own changes. Where A = 0 nothing mixes.
+        a, b = (np.maximum(values[1:], values[:-1]) for values in (schedule.a, schedule.b))
+        reach = float(path.ising.largest_fields().max(initial=0))
+        phases = 2 * math.pi * time_ns * widths * np.hypot(a, b * reach) * (a > 0)
+        changes = np.abs(np.diff(schedule.a)) / (schedule.a.max() or 1) + np.abs(np.diff(schedule.b)) / (
+            schedule.b.max() or 1
+        )
+        self._clock = np.append(0, np.cumsum(phases / 4 + 8 * changes + widths))
+
+    @property
+    def nanoseconds(self) -> float:
+        """A rough cost of one pass at the coarsest steps."""
+        return 6 * self._clock[-1] * (150 + len(self.energies) * (8 + 1.5 * self.path.qubits))
+
+    def final(self, tolerance: float) -> tuple[np.ndarray, float, int]:
+        """The distribution, its error in total variation, and the refinement that gave it."""
+        previous, refinement = None, 1
+        with Progress("Evolving the state vector") as progress:
+            while refinement * self.nanoseconds < _MOST_NANOSECONDS:
+                *_, state = self.states(np.array([0.0, 1.0]), refinement, progress)
+                chances = np.abs(state) ** 2
+                # Halving the steps cuts the error sixteenfold; count on a quarter of that.
+                if previous is not None and (error := np.abs(chances - previous).sum() / 8) <= tolerance:
+                    return chances, float(error), refinement
+                previous, refinement = chances, 2 * refinement
+        raise ConvergenceError(f"the state vector cannot reach tolerance={tolerance:g} in reasonable time")
+
+    def states(self, grid: np.ndarray, refinement: int, progress: Progress) -> Iterator[np.ndarray]:
+        """The state at each s of `grid`, starting in the ground state."""
+        size, schedule, parts = (
+            len(self.path.energies),
+            self.path.schedule,
+            aligned((2, len(self.energies)), np.float64),
+        )
+        flat = parts.reshape(2, -1)[:, :size]
+        flat[0] = (
+            size**-0.5
+            if schedule.b[0] == 0
+            else Follower(self.path.energies, 1).solve(float(self.path.polar(0.0)[1]))[1][:, 0]
+        )
+        yield flat[0] + 1j * flat[1]
+        for start, end in itertools.pairwise(np.interp(grid, schedule.s, self._clock)):
+            count = math.ceil((end - start) * refinement)
+            for first in range(0, count, _STEPS_AT_ONCE):
+                ticks = start + (end - start) / count * np.arange(first, min(first + _STEPS_AT_ONCE, count) + 1)
+                self._advance(parts, np.interp(ticks, self._clock, schedule.s), progress)
+            yield flat[0] + 1j * flat[1]
+
+    def _advance(self, parts: np.ndarray, edges: np.ndarray, progress: Progress) -> None:
+        schedule, widths = self.path.schedule, np.diff(edges)[:, None]
+        times = np.concatenate([edges[:1], (edges[:-1, None] + widths * _KICK_TIMES).ravel(), edges[-1:]])
+        (a, b), k = schedule.at(times), np.minimum(schedule.s.searchsorted(times, "right"), len(schedule.s)) - 1
+        area = self._area[k] + (times - schedule.s[k]) * (schedule.b[k] + b) / 2
+        drifts = math.pi * self.time_ns * np.diff(area)
+        kicks = math.pi * self.time_ns * np.append(a[1:-1] * (widths * _KICK_SIZES).ravel(), 0)
+        cost = len(kicks) * len(self.energies) * 30.0
+        run_blocks(
+            lambda _, __, signal: _split(self.energies, self.path.qubits, drifts, kicks, parts[0], parts[1], signal),
+            1,
+            cost,
+            progress,
+        )
+
+
+@kernel
+def _split(
+    energies: np.ndarray,
+    qubits: int,
+    drifts: np.ndarray,
+    kicks: np.ndarray,
+    real: np.ndarray,
+    imag: np.ndarray,
+    signal: np.ndarray,
+) -> None:
+    """Apply e^(−i drift E) and then e^(i kick ΣX), in turn. The latter is Π (1 + i tan X) times a number."""
+    for stage in range(len(drifts)):
+        if signal[STOP]:
+            return
+        tangent, scale = math.tan(kicks[stage]), math.cos(kicks[stage]) ** qubits
+        for row in range(len(real)):
+            cosine, sine = cos_sin(drifts[stage] * load(energies, row))
+            x, y = scale * load(real, row), scale * load(imag, row)
+            x, y = cosine * x + sine * y, cosine * y - sine * x
+            for qubit in range(4):
+                if qubit < qubits:
+                    x, y = x - tangent * permuted(y, 1 << qubit), y + tangent * permuted(x, 1 << qubit)
+            store(real, row, x)
+            store(imag, row, y)
+        for qubit in range(qubits - 4):
+            for count in range(len(real) // 2):
+                row = count + (count & -(1 << qubit))
+                other = row + (1 << qubit)
+                x, y, u, v = load(real, row), load(imag, row), load(real, other), load(imag, other)
+                store(real, row, x - tangent * v)
+                store(imag, row, y + tangent * u)
+                store(real, other, u - tangent * y)
+                store(imag, other, v + tangent * x)
+        signal[DONE] += 1

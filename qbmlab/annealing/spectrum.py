@@ -1,0 +1,182 @@
+"""The low spectrum along an anneal, kept as small matrices.
+
+H(s) is a scale times H(θ) = −cos θ ΣX + sin θ E / unit, so one spectrum in θ serves any timing. It is solved in
+full at a few nodes. Between two nodes the span of both their vectors holds the levels well, so any θ there, even
+inside the narrowest anticrossing, costs one small diagonalisation.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import scipy.optimize
+
+from qbmlab.annealing.eigen import Follower
+from qbmlab.annealing.schedule import Schedule
+from qbmlab.core.model import Terms
+from qbmlab.core.runtime import Progress
+from qbmlab.exact.basis import all_energies
+
+LAST_ANGLE = math.pi / 2 - 1e-4  # a trace of the field is kept, to order degenerate classical levels
+DEGENERATE = 1e-8
+_NODE_SPACING = math.pi / 40
+
+
+class Path:
+    """A model on a schedule. `energies` are in `unit`s, without the offset."""
+
+    def __init__(self, ising: Terms, schedule: Schedule) -> None:
+        self.ising, self.schedule, self.qubits = ising, schedule, len(ising.linear)
+        self.unit = ising.typical_field()
+        self.energies = all_energies(ising._replace(offset=0.0)) / self.unit
+
+    def polar(self, s: float | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The scale in GHz, and θ."""
+        a, b = self.schedule.at(s)
+        return np.hypot(a, b * self.unit) / 2, np.minimum(np.arctan2(b * self.unit, a), LAST_ANGLE)
+
+    def places(self, theta: float) -> np.ndarray:
+        """Every s that has this θ."""
+        return self.schedule.crossings(
+            self.schedule.b * self.unit * math.cos(theta) - self.schedule.a * math.sin(theta)
+        )
+
+
+class Frame(NamedTuple):
+    """The levels at one θ."""
+
+    theta: float
+    levels: np.ndarray
+    couplings: np.ndarray  # Σᵢ |⟨m|Zᵢ|n⟩|²
+    contrasts: np.ndarray  # Σᵢ (⟨m|Zᵢ|m⟩ − ⟨n|Zᵢ|n⟩)²
+    vectors: np.ndarray  # in its span's basis; at a node, in that of the node's own vectors
+    is_node: bool
+
+
+class Span(NamedTuple):
+    """ΣX, E and each Z in a basis of the vectors at two nodes, and those vectors."""
+
+    transverse: np.ndarray
+    classical: np.ndarray
+    spins: np.ndarray
+    ends: tuple[np.ndarray, np.ndarray]
+
+    def matrix(self, theta: float) -> np.ndarray:
+        return math.sin(theta) * self.classical - math.cos(theta) * self.transverse
+
+    def gap(self, theta: float) -> float:
+        return float(np.diff(np.linalg.eigvalsh(self.matrix(theta))[:2]).sum())
+
+
+class Spectrum:
+    def __init__(self, path: Path, count: int) -> None:
+        self.path, follower = path, Follower(path.energies, count)
+        self.count, angles = follower.count, path.polar(path.schedule.s)[1]
+        low, high = float(angles.min()), float(angles.max())
+        low, high = (low, high) if high - low > 1e-9 else (low - 1e-3, high)
+        wanted = np.linspace(low, high, 1 + math.ceil((high - low) / _NODE_SPACING))
+        wanted = np.unique(np.append(wanted[np.abs(wanted - angles[-1]) > 1e-9], angles[-1]))
+        self.spans: list[Span] = []
+        self._frames: dict[float, Frame] = {}
+        self.transfers: dict[tuple[float, float, int], tuple[np.ndarray, ...]] = {}
+        nodes, previous = [], None
+        with Progress("Finding the levels", len(wanted)) as progress:
+            for theta in wanted.tolist():
+                node = theta, *follower.solve(theta)
+                if theta == angles[-1]:
+                    self.final_vectors = node[2]
+                nodes += self._join(follower, previous, node, 2) if previous else [theta]
+                previous = node
+                progress.advance()
+        self.nodes = np.array(nodes)
+        self.final_vectors = self.final_vectors @ self._frames[float(angles[-1])].vectors
+
+    def _join(self, follower: Follower, left: tuple, right: tuple, splits: int) -> list[float]:
+        """Add the span between two solved nodes, split where it hides a narrow least gap."""
+        span = self._span(follower, left[2], right[2])
+        dips = span.gap(left[0] + 1e-5) < span.gap(left[0]) and span.gap(right[0] - 1e-5) < span.gap(right[0])
+        if splits and dips and self.count < len(self.path.energies):
+            theta, gap = least(span.gap, left[0], right[0])
+            if gap < 0.5 * min(span.gap(left[0]), span.gap(right[0])):
+                middle = theta, *follower.solve(theta)
+                return self._join(follower, left, middle, splits - 1) + self._join(follower, middle, right, splits - 1)
+        self.spans.append(span)
+        for (theta, levels, _), vectors in zip((left, right), span.ends, strict=True):
+            self._frames.setdefault(theta, _frame(theta, levels, span, vectors, True))
+        return [right[0]]
+
+    def _span(self, follower: Follower, left: np.ndarray, right: np.ndarray) -> Span:
+        new = right
+        for floor in (1e-13, 0.25):  # the second pass cleans the first
+            new = new - left @ (left.T @ new)
+            sizes, axes = np.linalg.eigh(new.T @ new)
+            new = new @ (axes[:, sizes > floor] / np.sqrt(sizes[sizes > floor]))
+        basis, energies = np.c_[left, new], self.path.energies
+        width = basis.shape[1]
+        halves = (basis.reshape(-1, 2, 2**qubit, width)[:, 0].reshape(-1, width) for qubit in range(self.path.qubits))
+        spins = np.array([2 * (up.T @ up) - np.eye(width) for up in halves]).reshape(-1, width, width)
+        transverse = basis.T @ follower.times(np.zeros(len(basis)), -1.0, basis)
+        return Span(
+            transverse, basis.T @ (energies[:, None] * basis), spins, (np.eye(width, self.count), basis.T @ right)
+        )
+
+    def span_of(self, theta: float) -> int:
+        return int(np.clip(self.nodes.searchsorted(theta) - 1, 0, len(self.spans) - 1))
+
+    def frame(self, theta: float, blur: float = 0.0) -> Frame:
+        """A θ within `blur` of a node is that node."""
+        nearest = float(self.nodes[np.abs(self.nodes - theta).argmin()])
+        theta = nearest if abs(nearest - theta) < 1e-11 + blur else float(theta)
+        if theta not in self._frames:
+            span = self.spans[self.span_of(theta)]
+            levels, vectors = np.linalg.eigh(span.matrix(theta))
+            self._frames[theta] = _frame(theta, levels[: self.count], span, vectors[:, : self.count], False)
+        return self._frames[theta]
+
+    def overlap(self, before: Frame, after: Frame) -> np.ndarray:
+        """⟨after|before⟩, for two frames of one span."""
+        number = self.span_of((before.theta + after.theta) / 2)
+        first, second = (
+            self.spans[number].ends[int(frame.theta > self.nodes[number])] @ frame.vectors
+            if frame.is_node
+            else frame.vectors
+            for frame in (before, after)
+        )
+        return second.T @ first
+
+    def least_gap(self, grid: np.ndarray) -> tuple[float, float]:
+        """Where the two lowest levels come closest, and their gap in GHz."""
+
+        def gap(s: float) -> float:
+            scale, theta = self.path.polar(s)
+            return float(scale) * self.spans[self.span_of(float(theta))].gap(float(theta))
+
+        gaps = np.array([gap(s) for s in grid])
+        padded = np.concatenate([[np.inf], gaps, [np.inf]])
+        dips = np.flatnonzero((gaps < padded[:-2]) & (gaps <= padded[2:]))
+        found = [least(gap, grid[max(k - 1, 0)], grid[min(k + 1, len(grid) - 1)]) for k in dips.tolist()]
+        return min([*found, (float(grid[gaps.argmin()]), float(gaps.min()))], key=lambda pair: pair[1])
+
+
+def least(function: Callable[[float], float], low: float, high: float) -> tuple[float, float]:
+    found = scipy.optimize.minimize_scalar(function, bounds=(low, high), options={"xatol": 1e-9})
+    return float(found.x), float(found.fun)
+
+
+def _frame(theta: float, levels: np.ndarray, span: Span, vectors: np.ndarray, is_node: bool) -> Frame:
+    spins, turn = vectors.T @ (span.spins @ vectors), np.eye(len(levels))
+    if (np.diff(levels) < DEGENERATE).any():
+        # Rates between populations hold only in a basis that keeps apart the symmetry classes within a level.
+        # Σᵢ Zᵢ f(H) Zᵢ has every symmetry of H, so its eigenvectors do that.
+        invariant = ((spins * np.cos(3 * levels + 1)) @ spins).sum(axis=0)
+        for level in np.split(np.arange(len(levels)), 1 + np.flatnonzero(np.diff(levels) >= DEGENERATE)):
+            block = np.ix_(level, level)
+            turn[block] = np.linalg.eigh(invariant[block])[1] if len(level) > 1 else 1
+        spins = turn.T @ spins @ turn
+    means = spins.diagonal(axis1=1, axis2=2)
+    squares = (means**2).sum(axis=0)
+    contrasts = np.maximum(squares + squares[:, None] - 2 * means.T @ means, 0)
+    return Frame(
+        theta, levels, np.einsum("imn,imn->mn", spins, spins), contrasts, turn if is_node else vectors @ turn, is_node
+    )

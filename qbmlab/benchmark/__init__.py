@@ -1,0 +1,1 @@
+"""Fair benchmarking of stochastic solvers."""

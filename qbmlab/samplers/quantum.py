@@ -1,0 +1,181 @@
+"""A simulated quantum annealer, and the two classical algorithms that mimic one."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import dimod
+import numpy as np
+
+from qbmlab.annealing.bath import OhmicBath
+from qbmlab.annealing.run import Anneal, anneal
+from qbmlab.annealing.schedule import Schedule, given_or_default, in_ghz
+from qbmlab.core import checks
+from qbmlab.core.distribution import draw
+from qbmlab.core.model import Model, read_gamma, read_model
+from qbmlab.core.runtime import Progress, generator, stream_key
+from qbmlab.exact.gibbs import gibbs_distribution
+from qbmlab.montecarlo.couplings import lay_out
+from qbmlab.montecarlo.rotors import turn_rotors, upright_rotors
+from qbmlab.montecarlo.spins import random_spins
+from qbmlab.montecarlo.worldlines import Course, evolve, straight_lines
+from qbmlab.samplers.base import Sampler, count_reads, to_sampleset
+
+_DEFAULT_BATH = OhmicBath()
+_FAINT_FIELD = 0.03  # βΓ for a classical state: enough to equilibrate, and too little to show
+_MOST_THERMALIZED, _CLOSE_ENOUGH, _SWEEPS_AT_ONCE, _SPINS_AT_ONCE = 13, 0.005, 2**16, 2**20
+
+
+class QuantumAnnealingSampler(Sampler):
+    """Measurements at the end of `anneal`."""
+
+    def sample(
+        self,
+        bqm: dimod.BinaryQuadraticModel,
+        *,
+        num_reads: int = 1,
+        schedule: Schedule | None = None,
+        time_ns: float | None = None,
+        bath: OhmicBath | None = _DEFAULT_BATH,
+        tolerance: float | None = None,
+        beta: float | None = None,
+        gamma: Any = 0.0,
+        seed: int | None = None,
+    ) -> dimod.SampleSet:
+        """Anneal for `time_ns` (10 µs by default) in the `bath`; `bath=None` is a closed system.
+
+        Given `beta`, it thermalizes instead: it rescales the model, pauses where the field is right for `gamma`,
+        and quenches at once, all in 1 ms by default. `info["kl"]` is how close it came to that Gibbs state,
+        and above 0.005 it raises a ConvergenceError.
+        """
+        model, rng, schedule = read_model(bqm), generator(seed), given_or_default(schedule)
+        count, fields = count_reads(num_reads, model), set(np.abs(read_gamma(gamma, model.variables)).tolist())
+        if len(fields) > 1 or (any(fields) and beta is None):
+            raise ValueError(f"gamma needs beta, and an annealer gives every qubit the same; got {gamma!r}")
+        if beta is None:
+            run = anneal(
+                bqm, schedule=schedule, time_ns=1e4 if time_ns is None else time_ns, bath=bath, tolerance=tolerance
+            )
+            info = {"freeze_out": run.freeze_out}
+        else:
+            beta, time_ns = checks.number("beta", beta, minimum=0), 1e6 if time_ns is None else time_ns
+            run, info = _thermalized(bqm, beta, max(fields, default=0.0), schedule, time_ns, bath, tolerance)
+        codes = run.distribution._rows(draw(run.distribution._logs, count, rng))
+        return to_sampleset(model, 2 * codes.view(np.int8) - 1, info | {"resource": run.time_ns, "error": run.error})
+
+
+def _thermalized(
+    bqm: Any, beta: float, gamma: float, schedule: Schedule, time_ns: float, bath: Any, tolerance: float | None
+) -> tuple[Anneal, dict[str, Any]]:
+    if not isinstance(bath, OhmicBath):
+        raise ValueError(f"beta needs an OhmicBath to thermalize with, got bath={bath!r}")
+    if len(bqm.variables) > _MOST_THERMALIZED:
+        raise checks.TooLargeError(f"thermalizing is limited to {_MOST_THERMALIZED} qubits; use BoltzmannSampler")
+    twice_kt = 2 * in_ghz(bath.temperature_mk)
+    places = [
+        s for s in schedule.crossings(schedule.a - twice_kt * (beta * gamma or _FAINT_FIELD)) if s and schedule.at(s)[1]
+    ]
+    if not places:
+        raise ValueError(
+            f"beta × gamma must be below {schedule.a.max() / twice_kt:.3g} on this annealer, got {beta * gamma:.3g}"
+        )
+    scale = beta / schedule.equilibrium(places[0], bath.temperature_mk)[0]
+    paused = schedule.quench(places[0], 0).pause(1, 0.5)
+    run = anneal(
+        scale * bqm.change_vartype("SPIN", inplace=False),
+        schedule=paused,
+        time_ns=time_ns,
+        bath=bath,
+        tolerance=tolerance,
+    )
+    kl = run.distribution.kl(gibbs_distribution(bqm.change_vartype("SPIN", inplace=False), beta, gamma))
+    if not kl <= _CLOSE_ENOUGH:
+        raise checks.ConvergenceError(
+            f"the annealer froze {kl:.2g} in KL from the Gibbs state at beta={beta:g}, gamma={gamma:g}; "
+            "raise time_ns or the bath's eta, or use BoltzmannSampler"
+        )
+    return run, {"beta": beta, "gamma": gamma, "kl": kl, "scale": scale, "freeze_out": float(places[0])}
+
+
+class _LookAlike(Sampler):
+    def sample(
+        self,
+        bqm: dimod.BinaryQuadraticModel,
+        *,
+        num_reads: int = 1,
+        num_sweeps: int = 1000,
+        schedule: Schedule | None = None,
+        temperature_mk: float = 16.0,
+        seed: int | None = None,
+    ) -> dimod.SampleSet:
+        """Follow `schedule` at `temperature_mk`, with `num_sweeps` sweeps for time. The model is not rescaled."""
+        model, rng, schedule = read_model(bqm), generator(seed), given_or_default(schedule)
+        count, sweeps, twice_kt = (
+            count_reads(num_reads, model),
+            checks.integer("num_sweeps", num_sweeps, minimum=0),
+            2 * in_ghz(temperature_mk),
+        )
+
+        def stretches() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            for first in range(0, sweeps, _SWEEPS_AT_ONCE):
+                a, b = schedule.at(np.arange(first + 1, min(first + _SWEEPS_AT_ONCE, sweeps) + 1) / sweeps)
+                yield b / twice_kt, a / twice_kt
+
+        spins = random_spins(rng, count, len(model.variables))
+        batch = max(_SPINS_AT_ONCE // max(len(model.variables), 1), 32)
+        with Progress("Annealing", count * sweeps) as progress:
+            for first in range(0, count, batch):
+                self._anneal(
+                    model, spins[first : first + batch], stretches(), schedule.a.max() / twice_kt, rng, progress
+                )
+        return to_sampleset(model, spins, {"resource": sweeps})
+
+    def _anneal(
+        self,
+        model: Model,
+        spins: np.ndarray,
+        stretches: Any,
+        strongest: float,
+        rng: np.random.Generator,
+        progress: Progress,
+    ) -> None:
+        """Replace the random `spins` by the ends of anneals through these stretches of (betas, drives)."""
+        raise NotImplementedError
+
+
+class PathIntegralSampler(_LookAlike):
+    """Simulated quantum annealing: world lines in continuous imaginary time, read out at one time."""
+
+    def _anneal(
+        self,
+        model: Model,
+        spins: np.ndarray,
+        stretches: Any,
+        strongest: float,
+        rng: np.random.Generator,
+        progress: Progress,
+    ) -> None:
+        couplings, gamma = lay_out(model.ising, for_lines=True), np.ones(spins.shape[1])
+        lines = straight_lines(model.ising, couplings, spins, strongest)
+        for betas, drives in stretches:
+            evolve(couplings, gamma, lines, Course(betas, drives), stream_key(rng), progress)
+        spins[:] = lines.starts
+
+
+class SpinVectorSampler(_LookAlike):
+    """Spin-vector Monte Carlo (Shin, Smith, Smolin and Vazirani): classical rotors, read out by their sign."""
+
+    def _anneal(
+        self,
+        model: Model,
+        spins: np.ndarray,
+        stretches: Any,
+        strongest: float,
+        rng: np.random.Generator,
+        progress: Progress,
+    ) -> None:
+        couplings = lay_out(model.ising)
+        rotors = upright_rotors(couplings, len(spins))
+        for betas, drives in stretches:
+            turn_rotors(couplings, rotors, betas, drives, stream_key(rng), progress)
+        cosines = np.concatenate(rotors[:, 0].mT)[: len(spins)]
+        spins[:] = np.where(cosines == 0, spins, np.sign(cosines))

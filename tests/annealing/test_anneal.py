@@ -1,0 +1,176 @@
+import dimod
+import networkx as nx
+import numpy as np
+import pytest
+import scipy.integrate
+
+import qbmlab as ql
+from tests.oracles import FOUR, THREE, glass, hamiltonian, operator, thermal
+
+DEFAULT, WARM = ql.Schedule.default(), ql.OhmicBath(temperature_mk=40)
+RING = dimod.BQM(dict.fromkeys(range(4), 0.1), dict.fromkeys(nx.cycle_graph(4).edges, -0.3), 0, "SPIN")
+FREE = dimod.BQM(dict.fromkeys(range(3), 0.2), {}, 0, "SPIN")
+
+
+def matrices(bqm, schedule):
+    classical = hamiltonian(bqm)
+    transverse = hamiltonian(bqm, 1.0) - classical
+    return lambda s: (
+        (np.interp(s, schedule.s, schedule.a) * transverse + np.interp(s, schedule.s, schedule.b) * classical) / 2
+    )
+
+
+def miss(run, chances):
+    """Total variation from probabilities in Qiskit's order."""
+    return np.abs(run.distribution.to_array().T.ravel()[::-1] - chances).sum() / 2
+
+
+def schrodinger(bqm, schedule, time_ns):
+    h = matrices(bqm, schedule)
+    start = np.linalg.eigh(h(0))[1][:, 0].astype(complex)
+    found = scipy.integrate.solve_ivp(
+        lambda s, y: -2j * np.pi * time_ns * h(s) @ y, (0, 1), start, "DOP853", rtol=1e-9, atol=1e-9
+    )
+    return np.abs(found.y[:, -1]) ** 2
+
+
+def davies(bqm, schedule, time_ns, bath):
+    """The full secular master equation in the fixed basis, with one jump operator for each Bohr frequency."""
+    h, variables, kt = matrices(bqm, schedule), list(bqm.variables), bath.temperature_mk / 47.9924
+    spins = np.array([operator({v: "Z"}, variables) for v in variables])
+
+    def change(s, flat):
+        levels, basis = np.linalg.eigh(h(s))
+        rho, z = basis.T @ flat.reshape(len(levels), -1) @ basis, basis.T @ spins @ basis
+        drop = levels - levels[:, None]
+        omega = 2 * np.pi * np.where(np.abs(drop) < 1e-9, 1e-9, drop)
+        density = (
+            2
+            * np.pi
+            * bath.eta
+            * omega
+            * np.exp(-np.abs(drop) / bath.cutoff_ghz)
+            / -np.expm1(-omega / (2 * np.pi * kt))
+        )
+        a, b, c, d = np.nonzero(np.abs(drop[:, :, None, None] - drop) < 1e-8)
+        weights = density[a, b] * (z[:, a, b] * z[:, c, d]).sum(axis=0)
+        gain, loss = np.zeros((2, *rho.shape), complex)
+        np.add.at(gain, (a, c), weights * rho[b, d])
+        np.add.at(loss, (b, d), weights * (a == c))
+        return time_ns * (basis @ (2j * np.pi * drop * rho + gain - (loss @ rho + rho @ loss) / 2) @ basis.T).ravel()
+
+    start = thermal(h(0), 1 / kt)[0].astype(complex)
+    found = scipy.integrate.solve_ivp(change, (0, 1), start.ravel(), rtol=1e-4, atol=1e-6)
+    return found.y[:, -1].reshape(start.shape).diagonal().real
+
+
+@pytest.mark.parametrize(
+    ("bqm", "schedule", "time_ns"),
+    [
+        (glass(1), DEFAULT, 0.3),
+        (FOUR.binary, DEFAULT, 2),
+        (glass(7), DEFAULT, 1),
+        (glass(5), ql.Schedule.linear().pause(0.5).quench(0.8, 0.01), 3),
+        (THREE, ql.Schedule([0, 0.5, 1], [3, 1, 2], [1, 2, 0.5]), 1),
+    ],
+)
+def test_closed_evolution_solves_the_schrodinger_equation(bqm, schedule, time_ns):
+    run = ql.anneal(bqm, schedule=schedule, time_ns=time_ns)
+    assert (
+        miss(run, schrodinger(bqm, schedule, time_ns))
+        < 1e-4
+        < miss(run.at(time_ns=1.1 * time_ns), schrodinger(bqm, schedule, time_ns))
+    )
+    h = matrices(bqm, schedule)
+    assert np.allclose(run.levels[20], np.linalg.eigvalsh(h(run.s[20]))[:8]) and run.populations[0, 0] == pytest.approx(
+        1
+    )
+
+
+@pytest.mark.parametrize("time_ns", [0.2, 3, 30])
+@pytest.mark.parametrize("bqm", [glass(5, coupling=0.4), RING])
+def test_a_vanishing_bath_gives_the_closed_answer(bqm, time_ns):
+    closed = ql.anneal(bqm, time_ns=time_ns)
+    weak = closed.at(bath=ql.OhmicBath(eta=1e-5 / time_ns))
+    assert (
+        weak.method == "levels" and np.abs(weak.distribution.to_array() - closed.distribution.to_array()).sum() < 0.01
+    )
+
+
+@pytest.mark.parametrize(
+    ("bqm", "time_ns", "eta"),
+    [(0.3 * FOUR, 5, 0.05), (0.3 * glass(4), 20, 0.02), (RING, 10, 0.03), (FREE, 5, 0.03), (0.2 * glass(5), 3, 0.03)],
+)
+def test_open_evolution_matches_a_full_davies_equation(bqm, time_ns, eta):
+    schedule, bath = ql.Schedule([0, 1], [3, 0.02], [0.1, 4]), ql.OhmicBath(temperature_mk=40, eta=eta)
+    run, exact = ql.anneal(bqm, schedule=schedule, time_ns=time_ns, bath=bath), davies(bqm, schedule, time_ns, bath)
+    assert miss(run, exact) < 0.005 < miss(run.at(bath=ql.OhmicBath(temperature_mk=46, eta=eta)), exact)
+
+
+@pytest.mark.parametrize("bqm", [FOUR, RING, glass(nx.cycle_graph(10))])
+def test_a_long_pause_gives_the_gibbs_state(bqm):
+    beta, gamma = DEFAULT.equilibrium(0.35, 16)
+    run = ql.anneal(bqm, schedule=DEFAULT.quench(0.35, 0).pause(1), time_ns=1e5, bath=ql.OhmicBath())
+    assert run.distribution.kl(ql.gibbs_distribution(bqm, beta, gamma)) < 1e-4
+    assert np.allclose(run.populations[-1], run.equilibrium[-1], atol=1e-4)
+
+
+def test_a_fast_quench_keeps_the_paused_state():
+    run = ql.anneal(FOUR, schedule=DEFAULT.pause(0.35).quench(0.675, 1e-9), time_ns=1e5, bath=WARM)
+    assert run.distribution.kl(ql.gibbs_distribution(FOUR, *DEFAULT.equilibrium(0.35, 40))) < 1e-4
+
+
+def test_freeze_out_comes_later_in_slower_anneals_of_ten_qubits():
+    bqm = dimod.generators.uniform(nx.circular_ladder_graph(5), "SPIN", low=-1, high=1, seed=0)
+    first = ql.anneal(bqm, time_ns=1e3, bath=WARM)
+    runs = [first.at(time_ns=time_ns) for time_ns in (1e3, 1e4, 1e5, 1e6)]
+    assert (np.diff([run.freeze_out for run in runs]) > 0).all() and first.freeze_out_distance < 0.05
+    early = first.s < 0.3
+    assert np.allclose(first.populations[early], first.equilibrium[early], atol=0.02)
+    assert first.populations[-1, 0] < first.equilibrium[-1, 0] - 0.01
+    h = matrices(bqm, DEFAULT)
+    assert np.allclose(first.levels[25, :8], np.linalg.eigvalsh(h(first.s[25]))[:8], atol=1e-3)
+    assert first.min_gap == pytest.approx(np.diff(np.linalg.eigvalsh(h(first.min_gap_at))[:2])[0], rel=1e-3)
+
+
+def test_levels_and_the_state_vector_agree_through_a_small_gap():
+    pair = dimod.BQM({0: 1, 1: -0.96}, {(0, 1): -1}, 0, "SPIN")
+    closed = ql.anneal(pair, time_ns=300)
+    weak = closed.at(bath=ql.OhmicBath(eta=1e-8))
+    assert closed.method == "state_vector" and weak.populations[-1, 0] == pytest.approx(
+        closed.populations[-1, 0], abs=0.005
+    )
+
+
+def test_dicksons_least_gap():
+    fields = dict.fromkeys([0, 3, 4, 7, 8, 11, 12, 15], 1) | dict.fromkeys([1, 2, 5, 9, 10, 14], -1)
+    edges = "1-5 1-6 2-5 2-6 9-13 9-14 10-13 10-14 5-13 6-14 0-5 3-6 2-4 1-7 8-13 11-14 10-12 9-15"
+    run = ql.anneal(
+        dimod.BQM(fields, {tuple(map(int, edge.split("-"))): -1 for edge in edges.split()}, 0, "SPIN"), time_ns=0.1
+    )
+    assert run.min_gap == pytest.approx(2.70e-4, rel=0.01) and run.min_gap_at == pytest.approx(0.36149, abs=2e-5)
+
+
+def test_a_fast_open_anneal_uses_the_state_vector():
+    run = ql.anneal(glass(nx.cycle_graph(11)), time_ns=0.05, bath=ql.OhmicBath())
+    assert run.method == "state_vector" and 1e-4 < run.error < 0.01
+    with pytest.raises(ql.ConvergenceError, match="too fast"):
+        run.at(bath=ql.OhmicBath(eta=0.3))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: ql.anneal(glass(21)), "limit is 20"),
+        (lambda: ql.anneal(glass(17), bath=WARM), "limit is 16"),
+        (lambda: ql.anneal(THREE, time_ns=-1), "time_ns.*-1"),
+        (lambda: ql.anneal(THREE, bath=16), "OhmicBath"),
+        (lambda: ql.OhmicBath(temperature_mk=0), "temperature_mk"),
+        (lambda: ql.Schedule([0, 0.5], [1, 0], [0, 1]), "from 0 to 1"),
+        (lambda: DEFAULT.pause(1.5), "between 0 and 1"),
+        (lambda: DEFAULT.freeze_out(100, 16), "beta must be from"),
+    ],
+)
+def test_refusals(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
