@@ -22,6 +22,8 @@ TABLES = {
     "closed": "annealers",
     "opened": "annealers",
     "look_alikes": "annealers",
+    "cim": "stickers",
+    "statistics": "stickers",
     "latency": "states",
 }
 

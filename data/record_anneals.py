@@ -19,7 +19,7 @@ HERE = Path(__file__).parent
 
 def random_problem():
     bqm = dimod.generators.uniform(dwave.graphs.chimera_graph(1, 2), "SPIN", low=-1, high=1, seed=0)
-    first, tables = ql.anneal(bqm, time_ns=1e3, bath=ql.OhmicBath(temperature_mk=40)), []
+    first, tables = ql.anneal(bqm, time_ns=1e3, bath=ql.OhmicBath(temperature_mk=40), tolerance=0.03), []
     for time_ns in (1e3, 1e4, 1e5, 1e6):
         run = first.at(time_ns=time_ns)
         columns = {f"{name}_{k}": getattr(run, name)[:, k] for name in ("populations", "equilibrium") for k in range(4)}
@@ -34,7 +34,10 @@ def dickson():
     bqm = dimod.BQM(fields, {tuple(map(int, edge.split("-"))): -1 for edge in edges.split()}, 0, "SPIN")
     run, rows = ql.anneal(bqm, time_ns=0.1), []
     path = AnnealPath(read_model(bqm).ising, run.schedule)
-    follower, core = Follower(path.energies, 16), spins_of(np.arange(2**16), 16)[:, [1, 2, 5, 6, 9, 10, 13, 14]].sum(axis=1)
+    follower, core = (
+        Follower(path.energies, 16),
+        spins_of(np.arange(2**16), 16)[:, [1, 2, 5, 6, 9, 10, 13, 14]].sum(axis=1),
+    )
     for s in np.linspace(0.31, 0.41, 21):
         scale, theta = path.polar(s)
         levels, vectors = follower.solve(theta)

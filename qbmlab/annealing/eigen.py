@@ -7,6 +7,7 @@ import numpy as np
 from qbmlab.core.lanes import LANES, aligned, kernel, load, store
 from qbmlab.core.runtime import STOP, Progress, run_blocks
 from qbmlab.exact.basis import apply_transverse, transverse_matrix
+from qbmlab.exact.spectrum import eigh
 
 _DENSE = 512
 
@@ -25,7 +26,7 @@ class Follower:
         """Ascending levels, and their vectors as columns."""
         diagonal, field = math.sin(theta) * self.energies, math.cos(theta)
         if self.dense:
-            levels, vectors = np.linalg.eigh(transverse_matrix(diagonal, np.full(self.qubits, field)).toarray())
+            levels, vectors = eigh(transverse_matrix(diagonal, np.full(self.qubits, field)).toarray())
             return levels[: self.count], vectors[:, : self.count]
         # Fresh vectors among the low classical states catch any level that arrives from above.
         fresh = self.width if self._vectors is None else (self.width - self.count) // 2
@@ -65,12 +66,12 @@ class Follower:
         for _ in range(2):  # one pass leaves errors of the condition number squared
             gram = vectors.T @ vectors
             norms = np.sqrt(gram.diagonal())
-            sizes, axes = np.linalg.eigh(gram / np.outer(norms, norms))
+            sizes, axes = eigh(gram / np.outer(norms, norms))
             vectors = vectors @ (axes / norms[:, None] / np.sqrt(np.maximum(sizes, 1e-15)))
             if sizes[0] > 1e-4:
                 break
         product = self.times(diagonal, field, vectors)
-        levels, turn = np.linalg.eigh(vectors.T @ product)
+        levels, turn = eigh(vectors.T @ product)
         squares = np.einsum("ij,ij->j", turn, product.T @ product @ turn) - levels**2
         return levels, vectors @ turn, np.sqrt(np.maximum(squares, 0))
 

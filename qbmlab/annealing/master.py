@@ -18,6 +18,7 @@ from qbmlab.annealing.schedule import in_ghz
 from qbmlab.annealing.spectrum import DEGENERATE, LAST_ANGLE, Frame, Spectrum
 from qbmlab.core.checks import ConvergenceError
 from qbmlab.core.runtime import Progress
+from qbmlab.exact.spectrum import eigh
 
 _DEEPEST, _MOST_STEPS = 34, 30_000
 
@@ -88,7 +89,7 @@ class Master:
         duration = (end.s - start.s) * self.time_ns
         follow, turning, _ = self.transfer(start.frame, end.frame)
         mean = (start.levels + end.levels @ follow**2) / 2
-        phases, axes = np.linalg.eigh(np.diag(2 * math.pi * duration * (mean - mean[0])) + 1j * turning)
+        phases, axes = eigh(np.diag(2 * math.pi * duration * (mean - mean[0])) + 1j * turning)
         unitary = follow @ (axes * np.exp(-1j * phases)) @ axes.conj().T
         if self.bath is None or min(start.frame.theta, end.frame.theta) >= LAST_ANGLE:
             return unitary @ rho @ unitary.conj().T
@@ -136,7 +137,7 @@ class Master:
             rest, same = follow.T @ overlap, np.eye(count)
             cayley = np.linalg.solve(rest + (1 + 1e-12) * same, rest - same)
             cayley = np.round((cayley - cayley.T) / 2, 15)  # its eigenvalues are ±i tan(half the angles)
-            squares, axes = np.linalg.eigh(cayley.T @ cayley)
+            squares, axes = eigh(cayley.T @ cayley)
             tangents = np.sqrt(np.maximum(squares, 1e-30))
             turning = np.round(cayley @ (axes * 2 * np.arctan(tangents) / tangents) @ axes.T, 15)
             self.spectrum.transfers[key] = follow, turning, target

@@ -124,7 +124,7 @@ class Anneal:
             self._spectrum = self._shared.spectrum(count)
             count, complete = self._spectrum.count, self._spectrum.count == 2**size
             # The check has fewer levels and longer steps, so one difference measures both errors.
-            fewer = count if complete else count * 5 // 8
+            fewer = count if complete else count * 3 // 4
             for strictness in (300, 5000) if complete else (300,):
                 self._evolution, rough = (
                     self._by_levels(count, bath, tolerance / strictness),

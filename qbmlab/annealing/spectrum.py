@@ -17,6 +17,7 @@ from qbmlab.annealing.schedule import Schedule
 from qbmlab.core.model import Terms
 from qbmlab.core.runtime import Progress
 from qbmlab.exact.basis import all_energies
+from qbmlab.exact.spectrum import eigh
 
 LAST_ANGLE = math.pi / 2 - 1e-4  # a trace of the field is kept, to order degenerate classical levels
 DEGENERATE = 1e-8
@@ -110,7 +111,7 @@ class Spectrum:
         new = right
         for floor in (1e-13, 0.25):  # the second pass cleans the first
             new = new - left @ (left.T @ new)
-            sizes, axes = np.linalg.eigh(new.T @ new)
+            sizes, axes = eigh(new.T @ new)
             new = new @ (axes[:, sizes > floor] / np.sqrt(sizes[sizes > floor]))
         basis, energies = np.c_[left, new], self.path.energies
         width = basis.shape[1]
@@ -130,7 +131,7 @@ class Spectrum:
         theta = nearest if abs(nearest - theta) < 1e-11 + blur else float(theta)
         if theta not in self._frames:
             span = self.spans[self.span_of(theta)]
-            levels, vectors = np.linalg.eigh(span.matrix(theta))
+            levels, vectors = eigh(span.matrix(theta))
             self._frames[theta] = _frame(theta, levels[: self.count], span, vectors[:, : self.count], False)
         return self._frames[theta]
 
@@ -172,7 +173,7 @@ def _frame(theta: float, levels: np.ndarray, span: Span, vectors: np.ndarray, is
         invariant = ((spins * np.cos(3 * levels + 1)) @ spins).sum(axis=0)
         for level in np.split(np.arange(len(levels)), 1 + np.flatnonzero(np.diff(levels) >= DEGENERATE)):
             block = np.ix_(level, level)
-            turn[block] = np.linalg.eigh(invariant[block])[1] if len(level) > 1 else 1
+            turn[block] = eigh(invariant[block])[1] if len(level) > 1 else 1
         spins = turn.T @ spins @ turn
     means = spins.diagonal(axis1=1, axis2=2)
     squares = (means**2).sum(axis=0)

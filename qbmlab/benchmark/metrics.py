@@ -1,11 +1,14 @@
 """Measures of a solver's reads, in closed form."""
 
 import math
+import reprlib
 from typing import Any
 
 import numpy as np
 
 from qbmlab.core import checks
+from qbmlab.core.distribution import sampling_errors
+from qbmlab.core.estimate import Estimate
 
 
 def time_to_solution(p: Any, seconds: Any, *, confidence: float = 0.99) -> Any:
@@ -22,3 +25,63 @@ def time_to_solution(p: Any, seconds: Any, *, confidence: float = 0.99) -> Any:
         reads = np.maximum(1, math.log1p(-confidence) / np.log1p(-np.minimum(chances, 1)))
         result = np.where(chances > 0, costs * reads, np.inf)
     return float(result) if result.ndim == 0 else result
+
+
+def _distinct(energies: Any, num_occurrences: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Sorted energies and their counts."""
+    values = np.asarray(energies)
+    if values.ndim != 1 or values.dtype.kind not in "iuf" or not np.isfinite(values).all():
+        raise ValueError(f"energies must be a list of finite numbers, got {reprlib.repr(energies)}")
+    counts = None if num_occurrences is None else checks.table("num_occurrences", num_occurrences, values.shape)
+    levels, which = np.unique(values.astype(float), return_inverse=True)
+    totals = np.bincount(which, counts)
+    if not totals.any():
+        raise ValueError("energies must hold at least one read")
+    return levels, totals
+
+
+def expected_best(energies: Any, n: Any, *, num_occurrences: Any = None) -> Any:
+    """The mean lowest of `n` reads drawn with replacement: Σ Eₖ [(1 − Fₖ₋₁)ⁿ − (1 − Fₖ)ⁿ].
+
+    One `n` gives an Estimate, whose error holds while `n` is well below the number of reads. A list gives an array.
+    """
+    (levels, counts), draws = _distinct(energies, num_occurrences), checks.table("n", n, np.shape(n))
+    if (draws < 1).any():
+        raise ValueError(f"n must be at least 1, got {draws.min():g}")
+    # Summed by parts: the best is above level k with probability (1 − Fₖ)ⁿ.
+    above, steps = (counts.sum() - np.cumsum(counts)[:-1]) / counts.sum(), np.diff(levels)
+    logs = np.log(np.maximum(above, 1e-300))
+    rows = np.array_split(draws.ravel(), 1 + draws.size * len(logs) // 2**16)
+    means = levels[0] + np.concatenate([np.exp(np.maximum(np.outer(part, logs), -700)) @ steps for part in rows])
+    if draws.ndim:
+        return means.reshape(draws.shape)
+    influence = np.append(0, np.cumsum(draws * np.exp(np.maximum((draws - 1) * logs, -700)) * steps))
+    spread = np.average((influence - np.average(influence, weights=counts)) ** 2, weights=counts)
+    return Estimate(means[0], math.sqrt(spread / max(counts.sum() - 1, 1)))
+
+
+def performance_score(energy: Any, optimum: Any, random_energy: Any) -> Any:
+    """(energy − random) / (optimum − random): 0 for a guess and 1 for the optimum. An Estimate keeps its error."""
+    span = np.subtract(optimum, random_energy, dtype=float)
+    score = np.where(span == 0, 1.0, np.subtract(energy, random_energy) / np.where(span == 0, 1, span))
+    return score if score.ndim else Estimate(float(score), getattr(energy, "error", 0.0) / (abs(float(span)) or 1))
+
+
+def reaches(energy: Any, target: Any) -> np.ndarray:
+    """Whether an energy is at or below the target, but for rounding."""
+    return np.asarray(energy <= target + 1e-11 * np.abs(target) + 1e-13)
+
+
+def success_probability(energies: Any, target: float, *, num_occurrences: Any = None) -> Estimate:
+    """The share of reads at or below `target`."""
+    levels, counts = _distinct(energies, num_occurrences)
+    share = counts[reaches(levels, checks.number("target", target))].sum() / counts.sum()
+    return Estimate(share, float(sampling_errors(share, counts.sum())))
+
+
+def time_to_target(
+    energies: Any, target: float, seconds: float, *, num_occurrences: Any = None, confidence: float = 0.99
+) -> float:
+    """`time_to_solution` for reaching `target`, when a read takes `seconds`."""
+    chance = success_probability(energies, target, num_occurrences=num_occurrences)
+    return float(time_to_solution(chance, seconds, confidence=confidence))

@@ -118,3 +118,8 @@ def table(name: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
     for value in weights[~((weights >= 0) & (weights < math.inf))][:1]:
         raise ValueError(f"{name} must be finite and non-negative, got {value}")
     return weights
+
+
+def sampler(value: Any) -> None:
+    if isinstance(value, type) or not (hasattr(value, "sample") and hasattr(value, "parameters")):
+        raise ValueError(f"sampler must be an instance of a dimod sampler, got {reprlib.repr(value)}")

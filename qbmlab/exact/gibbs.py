@@ -17,7 +17,7 @@ from qbmlab.core.model import index_of, read_gamma, read_model
 from qbmlab.exact import paulis
 from qbmlab.exact.basis import all_energies, require_matrix, to_distribution, transverse_matrix
 from qbmlab.exact.diagonal import log_probabilities
-from qbmlab.exact.spectrum import LOG_RESOLUTION, Spectrum, diagonalise
+from qbmlab.exact.spectrum import LOG_RESOLUTION, Spectrum, diagonalise, eigh
 
 Gamma = float | Mapping[Hashable, float]
 
@@ -194,7 +194,7 @@ class GibbsState:
         if matrix.ndim == 1:
             weights, vectors = np.array([np.vdot(matrix, matrix).real]), matrix[:, None]
         elif np.allclose(matrix, matrix.conj().T, rtol=0, atol=1e-7):
-            weights, vectors = np.linalg.eigh(matrix)
+            weights, vectors = eigh(matrix)
         else:
             raise ValueError("rho must be Hermitian and finite")
         if not abs(weights.sum() - 1) < 1e-6 or weights.min() < -1e-6:

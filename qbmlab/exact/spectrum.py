@@ -37,21 +37,31 @@ def diagonalise(hamiltonian: scipy.sparse.csr_array) -> Spectrum:
     with Progress("Diagonalising", size) as progress:
         if count == 1:
             progress.expect(2e-10 * size**3)
-            return Spectrum(*_eigh(hamiltonian.toarray()))
+            return Spectrum(*_by_parity(hamiltonian.toarray()))
         energies, vectors = np.empty(size), np.zeros((size, size), hamiltonian.dtype)
         for block in np.split(np.argsort(block_of, kind="stable"), np.cumsum(np.bincount(block_of))[:-1]):
-            energies[block], vectors[np.ix_(block, block)] = _eigh(hamiltonian[block][:, block].toarray())
+            energies[block], vectors[np.ix_(block, block)] = _by_parity(hamiltonian[block][:, block].toarray())
             progress.advance(len(block))
     return Spectrum(energies, vectors)
 
 
-def _eigh(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def eigh(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`numpy.linalg.eigh`. Its divide-and-conquer method can fail on many equal levels, where QR does not."""
+    try:
+        return np.linalg.eigh(matrices)
+    except np.linalg.LinAlgError:
+        found = [scipy.linalg.eigh(each, driver="ev") for each in matrices.reshape(-1, *matrices.shape[-2:])]
+        levels, vectors = (np.array(part) for part in zip(*found, strict=True))
+        return levels.reshape(matrices.shape[:-1]), vectors.reshape(matrices.shape)
+
+
+def _by_parity(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     half = len(matrix) // 2
     if len(matrix) % 2 or half < 16 or not np.array_equal(matrix, matrix[::-1, ::-1]):
-        return scipy.linalg.eigh(matrix, driver="evd", overwrite_a=True, check_finite=False)
+        return eigh(matrix)
     # Unchanged by flipping every spin: the even and odd states are two problems of half the size.
     same, flipped = matrix[:half, :half], matrix[:half, : half - 1 : -1]
-    (even_levels, even), (odd_levels, odd) = _eigh(same + flipped), _eigh(same - flipped)
+    (even_levels, even), (odd_levels, odd) = _by_parity(same + flipped), _by_parity(same - flipped)
     vectors = np.block([[even, odd], [even[::-1], -odd[::-1]]])
     vectors *= np.sqrt(0.5)
     return np.concatenate([even_levels, odd_levels]), vectors

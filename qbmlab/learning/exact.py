@@ -24,6 +24,7 @@ from qbmlab.exact.basis import (
     spin_sums,
     transverse_matrix,
 )
+from qbmlab.exact.spectrum import eigh
 from qbmlab.learning.machine import Data, Machine
 
 # Eigenvectors err by about 1e-15, so a probability P within a block errs by 1e-15 / √P of itself.
@@ -94,7 +95,7 @@ class Table:
                 transverse_matrix(np.zeros(size), machine.gamma[quantum]).toarray()[None], len(logs), axis=0
             )
             blocks[:, np.arange(size), np.arange(size)] = self.energies
-            self.levels, self.vectors = np.linalg.eigh(blocks)
+            self.levels, self.vectors = eigh(blocks)
             self.occupied = np.exp(self.levels[:, :1] - self.levels)
             self.diagonal = np.maximum(np.einsum("cvk,cvk,ck->cv", self.vectors, self.vectors, self.occupied), 1e-200)
             self.logs = (logs - self.levels[:, :1] + np.log(self.diagonal)).ravel()

@@ -6,5 +6,6 @@ from qbmlab.panels.controls import Panel
 from qbmlab.panels.gibbs_view import gibbs
 from qbmlab.panels.learning_view import qbm, training_curve
 from qbmlab.panels.network_view import network
+from qbmlab.panels.sticker_view import budget
 
-__all__ = ["Panel", "anneal", "gibbs", "network", "qbm", "thermalization", "training_curve"]
+__all__ = ["Panel", "anneal", "budget", "gibbs", "network", "qbm", "thermalization", "training_curve"]

@@ -37,7 +37,7 @@ def curves(
         traces.append(
             go.Scatter(
                 x=[theme.text(place) if isinstance(place, str) else place for place in places],
-                y=[float(value) for value in values],
+                y=[theme.text(value) if isinstance(value, str) else float(value) for value in values],
                 name=theme.text(name),
                 mode="markers" if name in dots else "lines+markers" if marked else "lines",
                 line={

@@ -1,7 +1,6 @@
 """Getting samples at a given temperature out of anyone's sampler."""
 
 import math
-import reprlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -26,8 +25,7 @@ class Thermostat:
     """
 
     def __init__(self, sampler: Any, options: Mapping[str, Any] | None, rng: np.random.Generator) -> None:
-        if isinstance(sampler, type) or not (hasattr(sampler, "sample") and hasattr(sampler, "parameters")):
-            raise ValueError(f"sampler must be an instance of a dimod sampler, got {reprlib.repr(sampler)}")
+        checks.sampler(sampler)
         self.sampler, self.name, self.rng = sampler, type(sampler).__name__, rng
         self.options: dict[Any, Any] = dict(checks.mapping("sampler_options", {} if options is None else options))
         self.frozen = None

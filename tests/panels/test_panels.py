@@ -2,6 +2,7 @@ import dimod
 import pytest
 
 import qbmlab as ql
+from tests.benchmark.test_sticker import synthetic
 from tests.oracles import THREE, glass, probabilities
 
 
@@ -12,6 +13,7 @@ def ends(control):
 
 
 PANELS = {
+    "budget": lambda: ql.panels.budget(ql.window_sticker(synthetic({1: 0.4, 2: 0.5}, instances=3), seed=0)),
     "anneal": lambda: ql.panels.anneal(0.3 * THREE),
     "circuits": lambda: ql.panels.thermalization(THREE),
     "qbm": lambda: ql.panels.qbm(num_qubits=4),

@@ -21,10 +21,11 @@ ANNEALER, TEMPERING, BOLTZMANN = (
     ql.ParallelTemperingSampler(),
     ql.BoltzmannSampler(),
 )
-SOLVERS = {"annealer": ANNEALER.sample, "tempering": TEMPERING.sample}
+SOLVERS = {"annealer": ANNEALER.sample, "tempering": TEMPERING.sample, "cim": ql.CoherentIsingSampler().sample}
 EQUILIBRIUM = {"exact": BOLTZMANN.sample, "monte_carlo": partial(BOLTZMANN.sample, method="monte_carlo")}
 # Each of these, given a model of 3,000 spins, would run for a very long time.
 ENDLESS = {
+    "cim": partial(ql.CoherentIsingSampler().sample, num_steps=10**10),
     "path_integral": partial(ql.PathIntegralSampler().sample, num_sweeps=10**10),
     "spin_vector": partial(ql.SpinVectorSampler().sample, num_sweeps=10**10),
     "annealer": partial(ANNEALER.sample, num_sweeps=10**10),
@@ -49,6 +50,7 @@ every_sampler = each(SOLVERS | EQUILIBRIUM | SIMULATED)
 @dimod.testing.load_sampler_bqm_tests(ql.SimulatedAnnealingSampler)
 @dimod.testing.load_sampler_bqm_tests(ql.ParallelTemperingSampler)
 @dimod.testing.load_sampler_bqm_tests(ql.BoltzmannSampler)
+@dimod.testing.load_sampler_bqm_tests(ql.CoherentIsingSampler)
 @dimod.testing.load_sampler_bqm_tests(ql.QuantumAnnealingSampler)
 @dimod.testing.load_sampler_bqm_tests(ql.PathIntegralSampler)
 @dimod.testing.load_sampler_bqm_tests(ql.SpinVectorSampler)
@@ -137,7 +139,9 @@ def test_three_python_threads_at_once(sample):
 @each(ENDLESS)
 def test_one_very_long_read_stops_when_interrupted(sample):
     bqm, threads_before = glass(nx.random_regular_graph(4, 3000, seed=0)), set(threading.enumerate())
-    sample(THREE, **({"num_sweeps": 1} if "num_sweeps" in sample.keywords else {"method": "monte_carlo"}))  # compile
+    sample(
+        THREE, **({"method": "monte_carlo"} if "beta" in sample.keywords else dict.fromkeys(sample.keywords, 1))
+    )  # compile
     timer, start = threading.Timer(0.7, _thread.interrupt_main), time.monotonic()
     timer.start()
     with pytest.raises(KeyboardInterrupt):

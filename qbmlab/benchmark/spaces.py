@@ -1,0 +1,48 @@
+"""Settings for a campaign, drawn from a search space."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from qbmlab.core import checks
+from qbmlab.core.runtime import generator
+
+# From the appendix of Bernal Neira et al. Their floors are kept, and percentages are held below 100.
+_PUBLISHED: dict[str, dict[str, Any]] = {
+    "tempering": {
+        "num_sweeps": lambda rng: round(10 ** rng.uniform(0, 4)),
+        "num_replicas": lambda rng: round(rng.uniform(1, 128)),
+        "cold_percent": lambda rng: float(np.clip(rng.lognormal(0, np.log(10)), 0.01, 99)),
+        "hot_percent": lambda rng: float(np.clip(rng.normal(50, 10), 0.1, 99)),
+    },
+    "cim": {
+        "coupling": stats.uniform(0.001, 0.002),
+        "pump": stats.uniform(-100, 99),
+        "feedback_rate": stats.uniform(0, 0.16),
+        "target_amplitude": stats.uniform(0.025, 2.475),
+    },
+}
+
+
+def draw_settings(space: str | Mapping[str, Any], count: int, *, seed: int | None = None) -> list[dict[str, Any]]:
+    """`count` settings from "tempering" or "cim", the benchmarking paper's spaces, or from your own.
+
+    A space maps each keyword to a list to choose from, a SciPy distribution, or a function of a NumPy generator.
+    """
+    if isinstance(space, str):
+        space = _PUBLISHED[checks.choice("space", space, _PUBLISHED)]
+    laws, rng = checks.mapping("space", space), generator(seed)
+
+    def one(law: Any) -> Any:
+        value = (
+            law.rvs(random_state=rng)
+            if hasattr(law, "rvs")
+            else law(rng)
+            if callable(law)
+            else law[rng.integers(len(law))]
+        )
+        return value.item() if isinstance(value, np.generic) else value
+
+    return [{str(name): one(law) for name, law in laws.items()} for _ in range(checks.integer("count", count))]

@@ -1,0 +1,184 @@
+"""A coherent Ising machine with chaotic amplitude control, for sixteen shots side by side.
+
+dx = (R − 1) x − μ x³ − β e (Jx), and de = −ξ (x² − a) e, where a = α + ρ tanh(δ (E − E_best)) and ξ = Γ (t − t_c).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse
+from scipy.sparse.linalg import eigsh
+
+from qbmlab.core.lanes import LANES, aligned, any_lane, convert, kernel, load, store, where
+from qbmlab.core.model import Terms
+from qbmlab.core.runtime import DONE, STOP, Progress, hashed, run_blocks
+from qbmlab.montecarlo.couplings import (
+    Backlog,
+    Couplings,
+    field_at,
+    lay_out,
+    new_backlog,
+    refresh,
+    settle,
+    spread_change,
+)
+from qbmlab.montecarlo.noise import Noise, fill_uniform, new_noise, restart
+from qbmlab.montecarlo.spins import REFRESH_EVERY
+
+# The published values suit integer Wishart couplings whose lowest eigenvalue is about −60,000, so J is scaled to that.
+PUBLISHED_SCALE = 6e4
+_TIME_STEP, _SATURATION, _BOOST, _SHARPNESS, _PATIENCE, _NOISE, _LARGEST_ERROR = (
+    0.00625,
+    0.5,
+    5.0,
+    10.0,
+    2000.0,
+    0.5,
+    32.0,
+)
+_NOISE_EVERY = 16
+
+
+class Machine(NamedTuple):
+    num_steps: int
+    pump: float
+    coupling: float
+    target_amplitude: float
+    feedback_rate: float
+
+
+def run_machine(
+    ising: Terms, machine: Machine, count: int, key: np.uint64, progress: Progress
+) -> tuple[np.ndarray, np.ndarray]:
+    """The best signs that each shot saw, and whether its amplitudes stayed finite. Progress counts a step of a shot."""
+    size, pulled = len(ising.linear), np.flatnonzero(ising.linear).astype(np.int32)
+    # Fields become couplings to one more spin.
+    ends = np.append(ising.rows, np.full(len(pulled), size, np.int32)), np.append(ising.cols, pulled)
+    terms = Terms(np.zeros(size + bool(len(pulled))), *ends, np.append(ising.quadratic, ising.linear[pulled]), 0.0)
+    model = lay_out(terms)
+    lowest, highest = _spectral_range(terms, model.unit)
+    blocks = -(-count // LANES)
+    best, sizes = aligned((blocks, len(terms.linear)), model.linear.dtype), aligned((blocks,), model.linear.dtype)
+
+    def task(first: int, last: int, signal: np.ndarray) -> None:
+        work, draws = aligned((5, len(terms.linear)), model.linear.dtype), aligned((len(terms.linear),), np.float32)
+        _run(
+            model,
+            machine,
+            PUBLISHED_SCALE / lowest,
+            highest,
+            key,
+            first,
+            last,
+            work,
+            draws,
+            new_backlog(model),
+            new_noise(False),
+            best,
+            sizes,
+            signal,
+        )
+
+    run_blocks(task, blocks, 3 * blocks * machine.num_steps * model.sweep_nanoseconds, progress)
+    spins = np.concatenate(best.mT)[:count].astype(np.int8)
+    return spins[:, :size] * (spins[:, size:] if len(pulled) else 1), np.isfinite(sizes.ravel()[:count])
+
+
+def _spectral_range(terms: Terms, unit: float) -> tuple[float, float]:
+    """−(the lowest eigenvalue of J), at which the first mode starts to grow, and the highest."""
+    if not terms.quadratic.any():
+        return 1.0, 1.0
+    size = len(terms.linear)
+    half = scipy.sparse.coo_array((terms.quadratic / unit, (terms.rows, terms.cols)), shape=(size, size))
+    if size <= 300:
+        values = np.linalg.eigvalsh(half.toarray() + half.toarray().T)
+    else:
+        start = np.random.default_rng(0).normal(size=size)
+        values = eigsh((half + half.T).tocsr(), 2, which="BE", v0=start, tol=1e-2, return_eigenvectors=False)
+    # Rounded, so that the last bits of a threaded library cannot change a chaotic trajectory.
+    return float(f"{-values.min():.4g}"), float(f"{values.max():.4g}")
+
+
+@kernel
+def _run(
+    model: Couplings,
+    machine: Machine,
+    scale: float,
+    highest: float,
+    key: np.uint64,
+    first: int,
+    last: int,
+    work: np.ndarray,
+    draws: np.ndarray,
+    backlog: Backlog,
+    noise: Noise,
+    best: np.ndarray,
+    sizes: np.ndarray,
+    signal: np.ndarray,
+) -> None:
+    amplitudes, errors, inputs, signs, fields = work[0], work[1], work[2], work[3], work[4]
+    gain, zero = machine.coupling * scale, convert(0.0, work)
+    for block in range(first, last):
+        restart(noise, hashed(key, block))
+        fill_uniform(noise.state, draws)
+        for site in range(len(signs)):
+            start = 1e-3 * (convert(load(draws, site), work) - 0.5)
+            store(amplitudes, site, start)
+            store(errors, site, 1.0)
+            store(signs, site, where(start < 0.0, zero - 1.0, 1.0))
+            store(best[block], site, load(signs, site))
+        energy, least, age, idle, total = zero, zero + np.inf, zero, zero, zero
+        stiffest = zero + gain * highest
+        for step in range(machine.num_steps):
+            if signal[STOP]:
+                return
+            if step % REFRESH_EVERY == 0:
+                refresh(model, signs, fields, backlog)
+                energy = zero
+                for site in range(len(signs)):
+                    energy += 0.5 * load(signs, site) * load(fields, site)
+            if step % _NOISE_EVERY == 0:
+                fill_uniform(noise.state, draws)
+                for site in range(len(signs)):
+                    kick = _NOISE * _NOISE_EVERY**0.5 * machine.coupling * (convert(load(draws, site), work) - 0.5)
+                    store(amplitudes, site, load(amplitudes, site) + kick)
+            # Euler steps overflow when they outrun the fastest mode, so a shot shortens its own where it must.
+            dt = 1.8 / (stiffest + abs(machine.pump - 1))
+            dt = where(dt < _TIME_STEP, dt, _TIME_STEP)
+            excess = _SHARPNESS * scale * where(least < energy, energy - least, 0.0)
+            target = machine.target_amplitude + _BOOST * where(
+                excess < 1.0, excess, 1.0
+            )  # tanh, as good as a step here
+            refresh(model, amplitudes, inputs, backlog)
+            waiting, change, stiffest, total = 0, zero, zero, zero
+            for site in range(len(signs)):
+                x, error = load(amplitudes, site), load(errors, site)
+                square = x * x
+                x += dt * (x * (machine.pump - 1 - _SATURATION * square) - gain * error * load(inputs, site))
+                factor = 1.0 - dt * machine.feedback_rate * age * (square - target)
+                error = error * where(factor < 0.5, zero + 0.5, factor)  # e stays positive
+                error = where(error < _LARGEST_ERROR, error, _LARGEST_ERROR)
+                store(amplitudes, site, x)
+                store(errors, site, error)
+                total += square
+                rate = gain * highest * error + 3 * _SATURATION * x * x
+                stiffest = where(stiffest < rate, rate, stiffest)
+                sign = load(signs, site)
+                flipped = x * sign < 0.0
+                if any_lane(flipped):
+                    field = field_at(model, fields, backlog, waiting, change, site)
+                    change = where(flipped, -2.0 * sign, 0.0)
+                    energy += change * field
+                    store(signs, site, sign + change)
+                    waiting = spread_change(model, fields, backlog, waiting, site, change)
+            if waiting:
+                settle(model, fields, backlog, waiting)
+            improved = energy < least - 1e-6
+            if any_lane(improved):
+                least = where(improved, energy, least)
+                for site in range(len(signs)):
+                    store(best[block], site, where(improved, load(signs, site), load(best[block], site)))
+            idle = where(improved, zero, idle + dt)
+            age, idle = where(idle < _PATIENCE, age + dt, 0.0), where(idle < _PATIENCE, idle, 0.0)
+            signal[DONE] += LANES
+        store(sizes, block, total)

@@ -1,0 +1,53 @@
+"""A simulated coherent Ising machine."""
+
+import dimod
+import numpy as np
+
+from qbmlab.core import checks
+from qbmlab.core.model import read_model
+from qbmlab.core.runtime import Progress, generator, stream_key
+from qbmlab.montecarlo.cim import Machine, run_machine
+from qbmlab.samplers.base import Sampler, count_reads, to_sampleset
+
+
+class CoherentIsingSampler(Sampler):
+    """A coherent Ising machine with chaotic amplitude control (CIM-CAC)."""
+
+    def sample(
+        self,
+        bqm: dimod.BinaryQuadraticModel,
+        *,
+        num_reads: int = 1,
+        num_steps: int = 5000,
+        pump: float = -33.5,
+        coupling: float = 0.00114,
+        target_amplitude: float = 1.45,
+        feedback_rate: float = 0.088,
+        seed: int | None = None,
+    ) -> dimod.SampleSet:
+        """Each read is one shot, and returns the best signs that its amplitudes passed through.
+
+        `pump`, `coupling`, `target_amplitude` and `feedback_rate` are R, β, α and Γ of Bernal Neira et al., and
+        default to their tuned values. J is scaled by its spectrum, so those values mean the same for any model.
+        `info["resource"]` is `num_steps`.
+
+        Raises:
+            ConvergenceError: A trajectory diverged.
+        """
+        model, rng = read_model(bqm), generator(seed)
+        count = count_reads(num_reads, model)
+        checks.fits_in_memory(f"num_reads={count}", 16 * count * len(model.variables), "draw them in batches")
+        machine = Machine(
+            checks.integer("num_steps", num_steps, minimum=0),
+            checks.number("pump", pump),
+            checks.number("coupling", coupling, minimum=0),
+            checks.number("target_amplitude", target_amplitude, minimum=0),
+            checks.number("feedback_rate", feedback_rate, minimum=0),
+        )
+        with Progress("Integrating", count * machine.num_steps) as progress:
+            spins, finite = run_machine(model.ising, machine, count, stream_key(rng), progress)
+        if not finite.all():
+            raise checks.ConvergenceError(
+                f"{np.count_nonzero(~finite)} of {count} trajectories diverged; lower coupling or pump"
+            )
+        return to_sampleset(model, spins, {"resource": machine.num_steps})

@@ -1,0 +1,138 @@
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import dimod
+import neal
+import pandas as pd
+import pytest
+
+import qbmlab as ql
+from tests.benchmark.solvers import INSTANCES, SETTINGS, Fragile, Slow, campaign
+from tests.oracles import FOUR
+
+ROOT = Path(__file__).parents[2]
+
+
+def untimed(table):
+    return table.drop(columns=["seconds", "overhead"])
+
+
+def wait_for_runs(folder, count):
+    deadline = time.monotonic() + 120
+    while len(list(folder.glob("runs/*.parquet"))) < count:
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+@pytest.fixture(scope="module")
+def expected():
+    with ThreadPoolExecutor(1) as here:
+        return campaign(executor=here)
+
+
+def test_the_table(expected):
+    columns = "solver instance num_variables num_sweeps status energy num_occurrences"
+    columns += " seconds resource overhead optimum random_energy"
+    assert list(expected) == columns.split() and (expected["resource"] == expected["num_sweeps"]).all()
+    assert expected.groupby(["instance", "num_sweeps"])["num_occurrences"].sum().tolist() == [200] * 20
+    # Sleeping sets floors that no load on the machine can break.
+    assert expected["overhead"].median() > 0.005 and expected["seconds"].median() > 1e-4
+
+
+def test_any_sampler_any_budget():
+    table = ql.run_campaign(
+        neal.Neal(), [FOUR.binary], [{"num_sweeps": 10, "beta_range": [0.1, 1]}, {"num_sweeps": 500}], budget=100
+    )
+    assert table.groupby("num_sweeps")["num_occurrences"].sum().tolist() == [10, 1] and table["beta_range"][0] == (
+        0.1,
+        1,
+    )
+    assert table["optimum"].isna().all() and table["random_energy"][0] == pytest.approx(0)
+    assert ql.run_campaign(dimod.ExactSolver(), FOUR, num_reads=20)["num_occurrences"].sum() == 32
+    with pytest.raises(TypeError, match="'sweeps'"):
+        ql.run_campaign(neal.Neal(), [FOUR], [{"sweeps": 1}])
+    drawn = ql.draw_settings("tempering", 50, seed=0)
+    assert drawn == ql.draw_settings("tempering", 50, seed=0) and all(1 <= s["num_replicas"] <= 128 for s in drawn)
+
+
+def test_failures_and_crashes_lose_no_other_run(expected):
+    with pytest.warns(UserWarning, match="2 of 5 runs failed"):
+        table = ql.run_campaign(Fragile(), {"w0": INSTANCES["w0"]}, SETTINGS, num_reads=200, seed=1)
+    status = table.groupby("num_sweeps")["status"].first()
+    assert "out of helium" in status[2] and status[3].startswith("failed")
+    assert (
+        table.query("status == 'ok'")["energy"].tolist()
+        == expected.query("instance == 'w0' and num_sweeps not in (2, 3)")["energy"].tolist()
+    )
+    assert "2 failed runs" in ql.window_sticker(table).notes[0]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
+def test_a_killed_campaign_resumes_to_the_same_table(expected, tmp_path):
+    script = f"from tests.benchmark.solvers import campaign; campaign(store={str(tmp_path)!r})"
+    with subprocess.Popen(
+        [sys.executable, "-c", script], cwd=ROOT, start_new_session=True, stderr=subprocess.DEVNULL
+    ) as child:
+        wait_for_runs(tmp_path, 3)
+        os.killpg(child.pid, signal.SIGKILL)
+    kept = {path: path.read_bytes() for path in tmp_path.glob("runs/*.parquet")}
+    assert 3 <= len(kept) < 20
+    pd.testing.assert_frame_equal(untimed(campaign(store=tmp_path, seed=None)), untimed(expected))
+    assert all(path.read_bytes() == content for path, content in kept.items())
+
+
+def test_a_cluster_that_loses_a_worker_gives_the_same_table(expected, tmp_path, monkeypatch):
+    from distributed import Client, LocalCluster
+
+    monkeypatch.chdir(ROOT)
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "silence_logs": 50,
+    }
+    with LocalCluster(**options) as cluster, Client(cluster) as client:
+        victim = next(iter(client.run(os.getpid).values()))
+
+        def kill():
+            wait_for_runs(tmp_path, 3)
+            os.kill(victim, getattr(signal, "SIGKILL", signal.SIGTERM))
+
+        killer = threading.Thread(target=kill)
+        killer.start()
+        table = campaign(store=tmp_path, executor=client)
+        killer.join()
+    pd.testing.assert_frame_equal(untimed(table), untimed(expected))
+
+
+def test_a_store_of_format_version_1_opens_and_is_never_mixed(tmp_path):
+    store = shutil.copytree(Path(__file__).with_name("store_v1"), tmp_path / "store")
+    saved = ql.read_campaign(store).sort_values(["num_sweeps", "energy"], ignore_index=True)
+    given = {
+        "sampler": ql.Neal(),
+        "instances": {"four": FOUR},
+        "settings": {"num_sweeps": [1, 2]},
+        "num_reads": 50,
+        "seed": 0,
+        "store": store,
+    }
+    assert saved["num_occurrences"].sum() == 100 and saved["energy"].min() == pytest.approx(-2.5)
+    pd.testing.assert_frame_equal(ql.run_campaign(**given), saved)
+    for change, message in [
+        ({"seed": 1}, "seed 0, not 1"),
+        ({"sampler": Slow()}, "sampler"),
+        ({"sampler": neal.Neal()}, "sampler"),
+        ({"instances": {"four": 2 * FOUR}}, "different instance"),
+        ({"num_reads": 5}, "num_reads"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            ql.run_campaign(**given | change)
+    assert ql.run_campaign(**given | {"instances": {"four": FOUR, "more": 2 * FOUR}})["num_occurrences"].sum() == 200
