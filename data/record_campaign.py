@@ -37,6 +37,8 @@ if __name__ == "__main__":
                 }
                 tables.append(ql.run_campaign(sampler, instances, settings[: count if full else count // 3], **options))
                 print(f"{solver}, N = {size}: {time.perf_counter() - start:.0f} s", flush=True)
-            pd.concat(tables, ignore_index=True).to_parquet(
-                Path(__file__).with_name(f"wishart_{solver}.parquet"), compression="zstd"
-            )
+            # Single precision halves the file, and still tells the optimum from the next level.
+            table = pd.concat(tables, ignore_index=True).astype({"energy": "float32", "optimum": "float32"})
+            others = [name for name in table if name != "energy"]
+            packing = {"compression": "zstd", "use_byte_stream_split": ["energy"], "use_dictionary": others}
+            table.to_parquet(Path(__file__).with_name(f"wishart_{solver}.parquet"), **packing)

@@ -118,7 +118,7 @@ class Anneal:
         jumps = 0.0 if bath is None else size * bath.largest_rate * self.time_ns  # at the most
         if jumps < 1e-4 and cost < (_QUICK_VECTOR if size <= 12 else _SLOW_VECTOR):
             return self._by_vector()
-        tolerance, count, error = self.tolerance or 0.01, 64 if size <= 6 else _FIRST_LEVELS, math.inf
+        tolerance, count, error = self.tolerance or 0.01, _FIRST_LEVELS, math.inf
         most = 256 if size <= 13 else 128 if size <= MOST_OPEN else _FIRST_LEVELS
         while count <= most:
             self._spectrum = self._shared.spectrum(count)
