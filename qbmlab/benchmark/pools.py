@@ -138,7 +138,8 @@ def _tidy(results: Any, resource: str, parameters: Sequence[str]) -> pd.DataFram
             f"results must be a DataFrame and parameters a list, got {reprlib.repr(results)} and {parameters!r}"
         )
     known = {name.lower(): name for name in (*COLUMNS, resource, *parameters)}
-    table = results.dropna(how="all").rename(columns=lambda name: known.get(str(name).strip().lower(), name))
+    table = results.loc[:, ~results.columns.astype(str).str.startswith("Unnamed: ")]  # the index of a saved CSV
+    table = table.dropna(how="all").rename(columns=lambda name: known.get(str(name).strip().lower(), name))
     for name in ("instance", "energy", resource, *parameters):
         if list(table.columns).count(name) != 1:
             raise ValueError(

@@ -195,14 +195,16 @@ def fit_by_sampling(
                 pinned = chains.average(observed, chosen if kept else np.arange(len(chosen)), shares, sweeps, idle)
             gradient = problem.penalised(machine, pinned - unpinned)[1]
 
+            if step < max_iter / 2:
+                # The fields move as one at first. Alone, a hidden qubit can keep a large Γ and never be put to use.
+                gradient[pairs.stop :] = gradient[pairs.stop :].sum()
             centre += 0.05 * (pinned[:size] - centre)
             gradient[pairs] -= centre[ends[0]] * gradient[ends[1]] + centre[ends[1]] * gradient[ends[0]]
             momentum += 0.1 * (gradient - momentum)
             power += 0.01 * (gradient**2 - power)
             rate = learning_rate * min((step + 1) / 10, 1, 2 * (1 - step / max_iter))
             change = -rate * momentum / (np.sqrt(power / (1 - 0.99 ** (step + 1))) + 0.01)
-            # Until the biases settle, Γ would only shrink. One qubit's Γ has a noisy gradient, which Adam slows.
-            change[pairs.stop :] *= (step > min(max_iter / 10, 200)) * (4 if problem.ties.max() > 0 else 1)
+            change[pairs.stop :] *= step > min(max_iter / 10, 200)  # until the biases settle, Γ would only shrink
             change[:size] -= np.bincount(ends[0], change[pairs] * centre[ends[1]], size)
             change[:size] -= np.bincount(ends[1], change[pairs] * centre[ends[0]], size)
             parameters = parameters + change

@@ -143,25 +143,25 @@ def _run(
                     kick = _NOISE * _NOISE_EVERY**0.5 * machine.coupling * (convert(load(draws, site), work) - 0.5)
                     store(amplitudes, site, load(amplitudes, site) + kick)
             # Euler steps overflow when they outrun the fastest mode, so a shot shortens its own where it must.
-            dt = 1.8 / (stiffest + abs(machine.pump - 1))
+            dt = 2.0 / (stiffest + abs(machine.pump - 1))
             dt = where(dt < _TIME_STEP, dt, _TIME_STEP)
             excess = _SHARPNESS * scale * where(least < energy, energy - least, 0.0)
             target = machine.target_amplitude + _BOOST * where(
                 excess < 1.0, excess, 1.0
             )  # tanh, as good as a step here
             refresh(model, amplitudes, inputs, backlog)
-            waiting, change, stiffest, total = 0, zero, zero, zero
+            waiting, change, stiffest, summed, total = 0, zero, zero, zero, zero
             for site in range(len(signs)):
                 x, error = load(amplitudes, site), load(errors, site)
-                square = x * x
-                x += dt * (x * (machine.pump - 1 - _SATURATION * square) - gain * error * load(inputs, site))
-                factor = 1.0 - dt * machine.feedback_rate * age * (square - target)
+                x += dt * (x * (machine.pump - 1 - _SATURATION * x * x) - gain * error * load(inputs, site))
+                # From the new x: with the old one the feedback lags, and large problems score a point lower.
+                factor = 1.0 - dt * machine.feedback_rate * age * (x * x - target)
                 error = error * where(factor < 0.5, zero + 0.5, factor)  # e stays positive
                 error = where(error < _LARGEST_ERROR, error, _LARGEST_ERROR)
                 store(amplitudes, site, x)
                 store(errors, site, error)
-                total += square
-                rate = gain * highest * error + 3 * _SATURATION * x * x
+                total += x * x
+                rate, summed = 3 * _SATURATION * x * x, summed + error
                 stiffest = where(stiffest < rate, rate, stiffest)
                 sign = load(signs, site)
                 flipped = x * sign < 0.0
@@ -173,6 +173,7 @@ def _run(
                     waiting = spread_change(model, fields, backlog, waiting, site, change)
             if waiting:
                 settle(model, fields, backlog, waiting)
+            stiffest += gain * highest / len(signs) * summed
             improved = energy < least - 1e-6
             if any_lane(improved):
                 least = where(improved, energy, least)

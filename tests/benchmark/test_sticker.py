@@ -1,3 +1,4 @@
+import io
 import itertools
 
 import numpy as np
@@ -117,6 +118,7 @@ def test_metrics_overheads_and_notes():
         return sticker.profiles.set_index("budget")["score"].to_dict(), sticker.notes
 
     assert fixed(table) == (pytest.approx({11: -4.25, 12: -(3 + 22 / 3) / 2}), [])
+    assert fixed(pd.read_csv(io.StringIO(table.to_csv()))) == fixed(table)
     scores, notes = fixed(table.assign(random_energy=0))
     assert scores[11] == pytest.approx((0.625 + 0.75) / 2) and "best energy found" in notes[0]
     assert fixed(table, metric="success")[0][11] == fixed(table, metric=lambda e, best, _: e == best)[0][11] == 0.375

@@ -25,7 +25,7 @@ SETTINGS = {
 def open_notebook(name, folder, theme="JupyterLab Light"):
     """A browser page on a copy of the notebook, made in `folder`, with all its cells run."""
     for part in ("notebooks", "data"):
-        shutil.copytree(ROOT / part, folder / part)
+        shutil.copytree(ROOT / part, folder / part, dirs_exist_ok=True)
     for plugin, values in (SETTINGS | {"apputils-extension/themes": {"theme": theme}}).items():
         path = folder / "settings/@jupyterlab" / f"{plugin}.jupyterlab-settings"
         path.parent.mkdir(parents=True, exist_ok=True)
