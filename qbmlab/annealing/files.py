@@ -73,7 +73,7 @@ def _from_rows(rows: Iterable[Sequence[Any]]) -> Schedule | None:
             columns = dict(found)
             if len(found) > len(columns) == 3:
                 raise ValueError(f"line {line} names one of the columns s, A and B twice")
-        elif any(cells) and not cells[0].startswith("#"):
+        elif any(cells) and not re.match(r"#(?![A-Z])", cells[0]):  # a comment, but not a spreadsheet's #DIV/0!
             cells += [""] * (1 + max(columns.values())[0])
             table.append([_number(cells[columns[name][0]], name, line) * columns[name][1] for name in "sab"])
     if len(columns) < 3:

@@ -8,7 +8,7 @@ import qbmlab as ql
 from tests.oracles import FOUR, THREE, glass, hamiltonian, operator, thermal
 
 DEFAULT, WARM = ql.Schedule.default(), ql.OhmicBath(temperature_mk=40)
-RING = dimod.BQM(dict.fromkeys(range(4), 0.1), dict.fromkeys(nx.cycle_graph(4).edges, -0.3), 0, "SPIN")
+RING = dimod.BQM(np.full(4, 0.1), -0.3 * np.roll(np.eye(4), 1, axis=1), 0, "SPIN")
 FREE = dimod.BQM(dict.fromkeys(range(3), 0.2), {}, 0, "SPIN")
 
 
