@@ -6,7 +6,7 @@ import dimod
 import numpy as np
 
 from qbmlab.core import checks
-from qbmlab.core.model import index_of, qubit_order, to_bqm
+from qbmlab.core.model import to_bqm
 from qbmlab.exact.elimination import ImpossibleEvidenceError, code_type
 from qbmlab.exact.factors import FREE, Factors, NotIsingError, to_ising
 from qbmlab.montecarlo.blocks import sample_factors
@@ -52,6 +52,5 @@ def by_sampler(
     thermostat, free = Thermostat(sampler, options, rng), observed == FREE
     spins, counts = thermostat.sample(bqm, count) if free.any() else (np.empty((1, 0)), np.array([count]))
     rows = np.empty((len(spins), len(observed)), code_type(factors.sizes))
-    column = index_of(qubit_order(bqm.variables))
-    rows[:, ~free], rows[:, free] = observed[~free], spins[:, [column[variable] for variable in bqm.variables]] > 0
+    rows[:, ~free], rows[:, free] = observed[~free], spins > 0
     return rows, counts

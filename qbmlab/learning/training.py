@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.optimize
 
-from qbmlab.core.model import index_of, qubit_order, to_bqm
+from qbmlab.core.model import to_bqm
 from qbmlab.core.runtime import Progress, stream_key
 from qbmlab.learning.annealed import Annealer, mean_derivatives
 from qbmlab.learning.exact import Roles, RoundingError, Table
@@ -224,8 +224,6 @@ def _from_sampler(machine: Machine, thermostat: Thermostat, labels: Sequence[Has
     bqm, fields = to_bqm(machine.ising, labels), machine.gamma.tolist()
     gamma = None if not any(fields) else fields[0] if len(set(fields)) == 1 else dict(zip(labels, fields, strict=True))
     spins, counts = thermostat.sample(bqm, num_reads, gamma)
-    column = index_of(qubit_order(bqm.variables))
-    spins = spins[:, [column[label] for label in labels]]
     return mean_derivatives(machine, spins[:, None], np.zeros(spins.shape), counts / counts.sum())
 
 

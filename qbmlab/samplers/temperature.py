@@ -8,7 +8,7 @@ import dimod
 import numpy as np
 
 from qbmlab.core import checks
-from qbmlab.core.model import Model, read_model, read_samples
+from qbmlab.core.model import Model, index_of, read_model, read_samples
 from qbmlab.montecarlo.anneal import flip_range, geometric
 from qbmlab.samplers.boltzmann import BoltzmannSampler
 from qbmlab.samplers.thermometer import compare
@@ -55,8 +55,15 @@ class Thermostat:
     def sample(
         self, bqm: dimod.BinaryQuadraticModel, num_reads: int, gamma: Any = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """±1 rows in the order of the model's variables, and how often each was drawn."""
-        model, parameters = read_model(bqm), self.sampler.parameters
+        """±1 rows with columns in the order of `bqm.variables`, and how often each was drawn."""
+        model = read_model(bqm)
+        (spins, counts), column = self._held(bqm, model, num_reads, gamma), index_of(model.variables)
+        return spins[:, [column[variable] for variable in bqm.variables]], counts
+
+    def _held(
+        self, bqm: dimod.BinaryQuadraticModel, model: Model, num_reads: int, gamma: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
+        parameters = self.sampler.parameters
         if self.frozen is not None and gamma is not None:
             return self._call(bqm / self.frozen[0], model, {"num_reads": num_reads, "auto_scale": False})
         if gamma is not None or type(self.sampler) is BoltzmannSampler:
