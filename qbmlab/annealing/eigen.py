@@ -26,7 +26,7 @@ class Follower:
         """Ascending levels, and their vectors as columns."""
         diagonal, field = math.sin(theta) * self.energies, math.cos(theta)
         if self.dense:
-            levels, vectors = eigh(transverse_matrix(diagonal, np.full(self.qubits, field)).toarray())
+            levels, vectors = eigh(transverse_matrix(diagonal, np.full(self.qubits, field)))
             return levels[: self.count], vectors[:, : self.count]
         # Fresh vectors among the low classical states catch any level that arrives from above.
         fresh = self.width if self._vectors is None else (self.width - self.count) // 2

@@ -102,9 +102,7 @@ class Anneal:
         self.tolerance = None if tolerance is None else checks.number("tolerance", tolerance, minimum=0, strict=True)
         self._closed, self._evolution = Closed(shared.path, self.time_ns), None
         chances = self._solve()
-        self.distribution: Distribution = to_distribution(
-            log_of(chances / chances.sum()), self.variables, shared.model.states
-        )
+        self.distribution: Distribution = to_distribution(log_of(chances / chances.sum()), shared.model.states)
 
     _evolution: Evolution | None
 

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from qbmlab.core import checks
-from qbmlab.core.distribution import sampling_errors
-from qbmlab.core.estimate import Estimate
+from qbmlab.core.estimate import Estimate, sampling_errors
 
 
 def time_to_solution(p: Any, seconds: Any, *, confidence: float = 0.99) -> Any:

@@ -120,13 +120,8 @@ class Thermalization:
     def __init__(
         self, bqm: Any, model: Model, beta: float, gamma: np.ndarray, method: str, trained: Trained, history: list[Any]
     ) -> None:
-        self._bqm, self._states, self._gamma, self._ansatz, self._history = (
-            bqm.copy(),
-            model.states,
-            gamma,
-            trained.ansatz,
-            history,
-        )
+        self._bqm, self._states, self._gamma = bqm.copy(), model.states, gamma
+        self._ansatz, self._history = trained.ansatz, history
         self.variables, self.beta, self.method = tuple(model.variables), beta, method
         self.angles, self.num_layers = trained.angles, trained.layers
 
@@ -150,7 +145,7 @@ class Thermalization:
     def distribution(self) -> Distribution:
         """What measuring the system qubits gives."""
         chances = np.vecdot(self._factor, self._factor).real if self._ansatz.system else self._spectrum
-        return to_distribution(log_of(chances / chances.sum()), self.variables, self._states)
+        return to_distribution(log_of(chances / chances.sum()), self._states)
 
     def density_matrix(self) -> np.ndarray:
         require_matrix(len(self.variables), "use distribution")
@@ -163,7 +158,7 @@ class Thermalization:
             return None
         if self._ansatz.system:
             return self._exact.fidelity(self.density_matrix())
-        return min(float(np.exp((self.distribution._logs + self._exact.distribution._logs) / 2).sum()) ** 2, 1.0)
+        return min(float(np.sqrt(self.distribution.to_array() * self._exact.distribution.to_array()).sum()) ** 2, 1.0)
 
     @cached_property
     def kl(self) -> float | None:

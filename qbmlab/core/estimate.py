@@ -54,3 +54,9 @@ def autocorrelation_time(chain_means: np.ndarray, variance: np.ndarray, length: 
 def r_hat(time: float, length: int) -> float:
     """Gelman and Rubin's √(pooled / within-chain variance), from the autocorrelation time above."""
     return 1 / math.sqrt(1 - time / length) if time < length else math.inf
+
+
+def sampling_errors(frequencies: np.ndarray, num_samples: Any) -> np.ndarray:
+    # One success and one failure are added, so that a state never drawn is not ruled out.
+    smoothed = (frequencies * num_samples + 1) / (num_samples + 2)
+    return np.sqrt(smoothed * (1 - smoothed) / num_samples)

@@ -42,3 +42,10 @@ def expected(logs: np.ndarray, values: np.ndarray) -> float:
 def _parts(values: np.ndarray) -> list[slice]:
     """Pieces small enough that their temporary arrays stay in cache."""
     return [slice(start, start + 2**15) for start in range(0, len(values), 2**15)]
+
+
+def draw(logs: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """`count` independent outcomes, by number, of normalised log-probabilities."""
+    cumulative = np.exp(logs)
+    np.cumsum(cumulative, out=cumulative)
+    return cumulative.searchsorted(rng.random(count) * cumulative[-1], side="right")

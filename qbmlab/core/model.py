@@ -8,6 +8,7 @@ import dimod
 import numpy as np
 
 from qbmlab.core import checks
+from qbmlab.core.rows import States
 
 
 class Terms(NamedTuple):
@@ -50,8 +51,8 @@ class Model(NamedTuple):
     ising: Terms
 
     @property
-    def states(self) -> tuple[int, int]:
-        return states_of(self.vartype)
+    def states(self) -> States:
+        return dict.fromkeys(self.variables, states_of(self.vartype))
 
     def from_spins(self, spins: np.ndarray) -> np.ndarray:
         return spins if self.vartype is dimod.SPIN else (spins > 0).view(np.int8)

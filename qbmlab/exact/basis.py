@@ -1,14 +1,13 @@
 """The computational basis. Bit k of a basis state's number is qubit k, and a 0 bit is spin +1."""
 
-from collections.abc import Hashable, Sequence
-
 import numpy as np
-import scipy.sparse
 
 from qbmlab.core.checks import TooLargeError, size_in_words
-from qbmlab.core.distribution import Distribution
-from qbmlab.core.lanes import Lanes, inlined, load
+from qbmlab.core.distribution import Distribution, from_outcomes
+from qbmlab.core.lanes import Lanes, inlined, kernel, load
 from qbmlab.core.model import Terms
+from qbmlab.core.outcomes import Outcomes
+from qbmlab.core.rows import States
 
 MOST_SPINS, MOST_QUBITS = 26, 13
 
@@ -35,19 +34,23 @@ def all_energies(ising: Terms) -> np.ndarray:
     require_enumerable(size)
     couplings = np.zeros((size, size))
     couplings[np.maximum(ising.rows, ising.cols), np.minimum(ising.rows, ising.cols)] = ising.quadratic
-    energies, field = np.empty(2**size), np.empty(2**size // 2)
-    energies[0] = ising.offset
-    for k in range(size):
-        field[0] = ising.linear[k]
-        for j in range(k):
-            _double(field, 2**j, couplings[k, j])
-        _double(energies, 2**k, field[: 2**k])
+    energies = np.empty(2**size)
+    _enumerate(ising.linear, couplings, ising.offset, energies)
     return energies
 
 
-def _double(table: np.ndarray, length: int, term: np.ndarray) -> None:
-    np.subtract(table[:length], term, out=table[length : 2 * length])
-    table[:length] += term
+@kernel
+def _enumerate(linear: np.ndarray, couplings: np.ndarray, offset: float, energies: np.ndarray) -> None:
+    energies[0] = offset
+    for k in range(len(linear)):
+        known, field = energies[: 2**k], energies[2**k :]  # spin k's local field is built where its energies will go
+        field[0] = linear[k]
+        for j in range(k):
+            up, down = field[: 2**j], field[2**j :]
+            for state in range(len(up)):
+                up[state], down[state] = up[state] + couplings[k, j], up[state] - couplings[k, j]
+        for state in range(len(known)):
+            known[state], field[state] = known[state] + field[state], known[state] - field[state]
 
 
 def linear_sums(fields: np.ndarray, constants: np.ndarray) -> np.ndarray:
@@ -55,7 +58,8 @@ def linear_sums(fields: np.ndarray, constants: np.ndarray) -> np.ndarray:
     table = np.empty((len(fields), 2 ** fields.shape[1]))
     table[:, 0] = constants
     for k in range(fields.shape[1]):
-        _double(table.T, 2**k, fields[:, k])
+        np.subtract(table[:, : 2**k], fields[:, k, None], out=table[:, 2**k : 2 ** (k + 1)])
+        table[:, : 2**k] += fields[:, k, None]
     return table
 
 
@@ -102,24 +106,20 @@ def signs(mask: int, size: int) -> np.ndarray:
     return 1 - 2 * (np.bitwise_count(np.arange(2**size, dtype=np.uint32) & np.uint32(mask)) & 1).view(np.int8)
 
 
-def to_distribution(
-    logs: np.ndarray, variables: Sequence[Hashable], states: tuple[int, int], floor: float = -np.inf
-) -> Distribution:
-    """Label the log-probabilities of the basis states."""
-    size = len(variables)
+def to_distribution(logs: np.ndarray, states: States, floor: float = -np.inf) -> Distribution:
+    """Label the log-probabilities of the basis states. Each qubit's `states` have the one for spin −1 first."""
+    size = len(states)
     # A Distribution wants the first variable slowest and spin −1 first: reverse the bits, then the whole.
     low, high = (np.arange(2**bits).reshape((2,) * bits).T.ravel()[::-1] for bits in (size // 2, size - size // 2))
     table = logs.reshape(len(high), len(low)).take(high, axis=0).take(low, axis=1).T.ravel()
-    return Distribution._of(dict.fromkeys(variables, states), table, floor=floor)
+    return from_outcomes(Outcomes(states, table, floor=floor))
 
 
-def transverse_matrix(energies: np.ndarray, gamma: np.ndarray) -> scipy.sparse.csr_array:
+def transverse_matrix(energies: np.ndarray, gamma: np.ndarray) -> np.ndarray:
     """H = diag(energies) − Σ Γᵢ Xᵢ."""
-    qubits = np.flatnonzero(gamma)
-    columns = np.arange(len(energies))[:, None] ^ np.append(0, 1 << qubits)
-    values = np.c_[energies, np.broadcast_to(-gamma[qubits], (len(energies), len(qubits)))]
-    starts = np.arange(len(energies) + 1) * (1 + len(qubits))
-    return scipy.sparse.csr_array((values.ravel(), columns.ravel(), starts), shape=(len(energies),) * 2)
+    matrix, states = np.diag(energies), np.arange(len(energies))[:, None]
+    matrix[states, states ^ (1 << np.arange(len(gamma)))] = -gamma
+    return matrix
 
 
 @inlined

@@ -3,7 +3,7 @@
 import html
 import math
 import reprlib
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -14,10 +14,12 @@ from qbmlab.core import checks
 from qbmlab.core.distribution import Distribution
 from qbmlab.core.logs import boltzmann, expected
 from qbmlab.core.model import index_of, read_gamma, read_model
+from qbmlab.core.rows import States
 from qbmlab.exact import paulis
-from qbmlab.exact.basis import all_energies, require_matrix, to_distribution, transverse_matrix
-from qbmlab.exact.diagonal import log_probabilities
-from qbmlab.exact.spectrum import LOG_RESOLUTION, Spectrum, diagonalise, eigh
+from qbmlab.exact.basis import require_matrix, to_distribution
+from qbmlab.exact.hamiltonian import Hamiltonian
+from qbmlab.exact.series import Measured, Series
+from qbmlab.exact.spectrum import LOG_RESOLUTION, Spectrum, eigh
 
 Gamma = float | Mapping[Hashable, float]
 
@@ -32,69 +34,62 @@ def gibbs_state(bqm: Any, beta: float = 1.0, gamma: Gamma = 0.0) -> "GibbsState"
     beta = checks.number("beta", beta, minimum=0)
     if paulis.is_qiskit_operator(bqm):
         operator = paulis.from_qiskit("the Hamiltonian", bqm)
-        variables = range(operator.size)
-        for qubit, field in enumerate(read_gamma(gamma, variables)):
+        states: States = dict.fromkeys(range(operator.size), (-1, 1))
+        for qubit, field in enumerate(read_gamma(gamma, list(states))):
             if field:
                 operator.terms[1 << qubit, 0] = operator.terms.get((1 << qubit, 0), 0) - field
-        return GibbsState(operator.spectrum(), 0.0, variables, (-1, 1), beta)
-    model = read_model(bqm)
-    fields = read_gamma(gamma, model.variables)
-    if fields.any():
-        require_matrix(len(fields))
-    energies = all_energies(model.ising._replace(offset=0.0))
-    spectrum = diagonalise(transverse_matrix(energies, fields)) if fields.any() else Spectrum(energies)
-    return GibbsState(spectrum, model.ising.offset, model.variables, model.states, beta)
+        hamiltonian = operator.hamiltonian()
+    else:
+        model = read_model(bqm)
+        hamiltonian, states = Hamiltonian.of(model.ising, read_gamma(gamma, model.variables)), model.states
+    return GibbsState(hamiltonian, states, beta, hamiltonian.series(beta))
 
 
 def gibbs_distribution(bqm: dimod.BinaryQuadraticModel, beta: float = 1.0, gamma: Gamma = 0.0) -> Distribution:
-    """The same as `gibbs_state(bqm, beta, gamma).distribution`, and far quicker for a large quantum model."""
-    model, beta = read_model(bqm), checks.number("beta", beta, minimum=0)
-    fields = read_gamma(gamma, model.variables)
-    logs = log_probabilities(model.ising._replace(offset=0.0), beta, fields)
-    return to_distribution(logs, model.variables, model.states, LOG_RESOLUTION if fields.any() else -math.inf)
+    """Short for `gibbs_state(bqm, beta, gamma).distribution`."""
+    return gibbs_state(bqm, beta, gamma).distribution
 
 
 class GibbsState:
     """A thermal state, made by `gibbs_state`. Matrices and vectors are NumPy arrays in Qiskit's order."""
 
-    def __init__(
-        self,
-        spectrum: Spectrum,
-        offset: float,
-        variables: Sequence[Hashable],
-        states: tuple[int, int],
-        beta: float,
-    ) -> None:
-        self._spectrum, self._offset, self._states = spectrum, offset, states
-        self.variables, self.beta = tuple(variables), beta
-        self._level_logs, log_z = boltzmann(spectrum.energies, beta)
-        self.log_z = log_z - beta * offset
+    def __init__(self, hamiltonian: Hamiltonian, states: States, beta: float, series: Series | None = None) -> None:
+        """With a `series`, only `levels`, `relative_entropy` and `at` diagonalise."""
+        self._hamiltonian, self._states, self._series = hamiltonian, states, series
+        self.variables, self.beta = tuple(states), beta
 
     def at(self, beta: float) -> "GibbsState":
-        """The same Hamiltonian at another temperature, without diagonalising again."""
-        beta = checks.number("beta", beta, minimum=0)
-        return GibbsState(self._spectrum, self._offset, self.variables, self._states, beta)
+        """The same Hamiltonian at another temperature. One diagonalisation serves them all."""
+        return GibbsState(self._hamiltonian, self._states, checks.number("beta", beta, minimum=0))
+
+    @property
+    def log_z(self) -> float:
+        return (self._measured.log_z if self._series else self._thermal[1]) - self.beta * self._hamiltonian.offset
 
     @cached_property
     def energy(self) -> float:
         """⟨H⟩, the transverse part included."""
-        return expected(self._level_logs, self._spectrum.energies) + self._offset
+        mean = self._measured.energy if self._series else expected(self._level_logs, self._spectrum.energies)
+        return mean + self._hamiltonian.offset
 
     @cached_property
     def entropy(self) -> float:
         """−Tr ρ ln ρ."""
+        # The difference is good to about 1e-13, so a nearly pure state needs its levels.
+        if self._series and (entropy := self._measured.log_z + self.beta * self._measured.energy) > 1e-6:
+            return entropy
         return 0.0 - expected(self._level_logs, self._level_logs)
 
     @property
     def levels(self) -> np.ndarray:
         """The eigenvalues of H, ascending."""
-        return np.sort(self._spectrum.energies) + self._offset
+        return np.sort(self._spectrum.energies) + self._hamiltonian.offset
 
     @cached_property
     def distribution(self) -> Distribution:
         """What measuring every qubit in the Z basis gives."""
-        floor = -math.inf if self._spectrum.vectors is None else LOG_RESOLUTION
-        return to_distribution(self._spectrum.basis_logs(self._level_logs), self.variables, self._states, floor)
+        floor = -math.inf if self._hamiltonian.is_diagonal else LOG_RESOLUTION
+        return to_distribution(self._basis_logs, self._states, floor)
 
     def expect(self, operator: Any) -> Any:
         """Tr ρO for a product such as {"a": "Z", "b": "X"} or a `SparsePauliOp`; an array for a list of them."""
@@ -109,7 +104,7 @@ class GibbsState:
                 f"operator must be a mapping such as {{'a': 'Z'}} or a SparsePauliOp on {len(self.variables)} "
                 f"qubits, got {reprlib.repr(operator)}"
             )
-        if self._spectrum.vectors is None:
+        if self._hamiltonian.is_diagonal:
             total = total._replace(terms={masks: value for masks, value in total.terms.items() if not masks[0]})
         return float(sum((band @ self._coherences(x)).real for x, band in total.bands().items()))
 
@@ -120,10 +115,10 @@ class GibbsState:
         """The density matrix of `variables` alone, the k-th of them being its qubit k."""
         kept, size = checks.positions(variables, index_of(self.variables)), len(self.variables)
         require_matrix(len(kept), "keep fewer variables, or use distribution.marginal")
-        source = self._diagonal if self._spectrum.vectors is None else self._factor
+        source = self._diagonal if self._hamiltonian.is_diagonal else self._factor
         axes = [size - 1 - qubit for qubit in reversed(kept)]
         rows = np.moveaxis(source.reshape((2,) * size + (-1,)), axes, range(len(kept))).reshape(2 ** len(kept), -1)
-        return np.diag(rows.sum(axis=1)) if self._spectrum.vectors is None else rows @ rows.conj().T
+        return np.diag(rows.sum(axis=1)) if self._hamiltonian.is_diagonal else rows @ rows.conj().T
 
     def purification(self) -> np.ndarray:
         """Σₖ √pₖ |k⟩|k*⟩ on 2n qubits, system first: tracing out qubits n … 2n−1 leaves ρ."""
@@ -132,13 +127,16 @@ class GibbsState:
     def fidelity(self, rho: Any) -> float:
         """(Tr √(√σ ρ √σ))² between this state, σ, and a density matrix or state vector."""
         weights, vectors = self._decompose(rho)
-        overlaps = np.exp(self._level_logs / 2)[:, None] * self._in_eigenbasis(vectors) * np.sqrt(weights)
+        theirs = vectors * np.sqrt(weights)
+        diagonal = self._hamiltonian.is_diagonal
+        overlaps = np.sqrt(self._diagonal)[:, None] * theirs if diagonal else self._factor.conj().T @ theirs
         return min(float(np.linalg.svd(overlaps, compute_uv=False).sum() ** 2), 1.0)
 
     def relative_entropy(self, rho: Any) -> float:
         """S(ρ ‖ σ) = Tr ρ (ln ρ − ln σ), with σ this state: β times the excess free energy of `rho`."""
         weights, vectors = self._decompose(rho)
-        populations = np.abs(self._in_eigenbasis(vectors)) ** 2 @ weights
+        ours = self._spectrum.vectors
+        populations = np.abs(vectors if ours is None else ours.conj().T @ vectors) ** 2 @ weights
         return max(float(weights @ np.log(weights) - populations @ self._level_logs), 0.0)
 
     def __repr__(self) -> str:
@@ -148,20 +146,42 @@ class GibbsState:
         rows = "".join(
             f"<tr><th>{name}</th><td>{html.escape(value)}</td></tr>" for name, value in self._summary().items()
         )
-        kind = "Classical" if self._spectrum.vectors is None else "Quantum"
+        kind = "Classical" if self._hamiltonian.is_diagonal else "Quantum"
         return f'<p>{kind} Gibbs state</p><table class="tex2jax_ignore mathjax_ignore">{rows}</table>'
 
     def _summary(self) -> dict[str, str]:
         numbers = {name: f"{getattr(self, name):.6g}" for name in ("beta", "log_z", "energy", "entropy")}
         return {"variables": f"[{checks.listing(self.variables, 13)}]", **numbers}
 
+    @property
+    def _spectrum(self) -> Spectrum:
+        return self._hamiltonian.spectrum
+
+    @cached_property
+    def _thermal(self) -> tuple[np.ndarray, float]:
+        return boltzmann(self._spectrum.energies, self.beta)
+
+    @property
+    def _level_logs(self) -> np.ndarray:
+        return self._thermal[0]
+
+    @cached_property
+    def _measured(self) -> Measured:
+        assert self._series is not None
+        return self._series.measure()
+
+    @property
+    def _basis_logs(self) -> np.ndarray:
+        return self._measured.logs if self._series else self._spectrum.basis_logs(self._level_logs)
+
     @cached_property
     def _diagonal(self) -> np.ndarray:
-        return np.exp(self._spectrum.basis_logs(self._level_logs))
+        return np.exp(self._basis_logs)
 
     @cached_property
     def _factor(self) -> np.ndarray:
-        return self._weighted_vectors(1.0)
+        """A with A A† = ρ."""
+        return self._series.power(0.5) if self._series else self._weighted_vectors(1.0)
 
     def _weighted_vectors(self, power: float) -> np.ndarray:
         """A with A A† = ρ^power, without the levels that are too empty to matter."""
@@ -171,7 +191,9 @@ class GibbsState:
 
     def _power(self, power: float) -> np.ndarray:
         require_matrix(len(self.variables), "use reduced() or distribution")
-        if self._spectrum.vectors is None:
+        if self._series:
+            return self._series.power(power)
+        if self._hamiltonian.is_diagonal:
             return np.diag(np.exp(power * self._level_logs))
         factor = self._weighted_vectors(power)
         return factor @ factor.conj().T
@@ -182,12 +204,9 @@ class GibbsState:
             return self._diagonal
         return np.vecdot(self._factor[np.arange(len(self._factor)) ^ flips], self._factor)
 
-    def _in_eigenbasis(self, columns: np.ndarray) -> np.ndarray:
-        return columns if self._spectrum.vectors is None else self._spectrum.vectors.conj().T @ columns
-
     def _decompose(self, rho: Any) -> tuple[np.ndarray, np.ndarray]:
         """The non-zero eigenvalues of a user's state, and their vectors."""
-        size = len(self._level_logs)
+        size = 2 ** len(self.variables)
         matrix = rho.density_matrix() if isinstance(rho, GibbsState) else np.asarray(rho)
         if matrix.shape not in ((size,), (size, size)) or matrix.dtype.kind not in "iufc":
             raise ValueError(f"rho must be numbers of shape ({size}, {size}) or ({size},), got shape {matrix.shape}")

@@ -6,11 +6,10 @@ from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
 
 from qbmlab.core import checks
 from qbmlab.exact.basis import require_enumerable, require_matrix, signs, walsh
-from qbmlab.exact.spectrum import Spectrum, diagonalise
+from qbmlab.exact.hamiltonian import Hamiltonian
 
 
 class PauliSum(NamedTuple):
@@ -35,14 +34,21 @@ class PauliSum(NamedTuple):
         table[list(group)] = coefficients
         return walsh(table)
 
-    def spectrum(self) -> Spectrum:
-        if not any(x for x, _ in self.terms):
-            return Spectrum(self.bands().get(0, np.zeros(2**self.size)))
-        require_matrix(self.size, "only operators made of I and Z may be larger")
+    def hamiltonian(self) -> Hamiltonian:
+        flips = {masks: value for masks, value in self.terms.items() if masks[0]}
+        if flips:
+            require_matrix(self.size, "only operators made of I and Z may be larger")
+        classical = self._replace(terms={masks: value for masks, value in self.terms.items() if masks not in flips})
+        gamma = np.array([-flips.pop((1 << qubit, 0), 0.0).real for qubit in range(self.size)])
+        energies = classical.bands().get(0, np.zeros(2**self.size))
+        return Hamiltonian(energies, gamma, matrix=self.matrix if flips else None)
+
+    def matrix(self) -> np.ndarray:
         bands, states = self.bands(), np.arange(2**self.size)
-        where = np.concatenate([states ^ x for x in bands]), np.tile(states, len(bands))
-        matrix = scipy.sparse.csr_array((np.concatenate(list(bands.values())), where), shape=(len(states),) * 2)
-        return diagonalise(matrix)
+        matrix = np.zeros((len(states),) * 2, np.result_type(*{band.dtype for band in bands.values()}))
+        for x, band in bands.items():
+            matrix[states ^ x, states] = band
+        return matrix
 
 
 def is_qiskit_operator(value: Any) -> bool:

@@ -30,17 +30,19 @@ class Spectrum(NamedTuple):
         return logs - log_sum(logs)
 
 
-def diagonalise(hamiltonian: scipy.sparse.csr_array) -> Spectrum:
+def diagonalise(matrix: np.ndarray) -> Spectrum:
     """All levels of a Hermitian matrix. States that it does not connect are treated apart."""
-    size = hamiltonian.shape[0]
-    count, block_of = connected_components(hamiltonian != 0, directed=False)
+    size = len(matrix)
+    if size <= 32:
+        return Spectrum(*eigh(matrix))
+    count, block_of = connected_components(scipy.sparse.csr_array(matrix != 0), directed=False)
     with Progress("Diagonalising", size) as progress:
         if count == 1:
             progress.expect(2e-10 * size**3)
-            return Spectrum(*_by_parity(hamiltonian.toarray()))
-        energies, vectors = np.empty(size), np.zeros((size, size), hamiltonian.dtype)
+            return Spectrum(*_by_parity(matrix))
+        energies, vectors = np.empty(size), np.zeros((size, size), matrix.dtype)
         for block in np.split(np.argsort(block_of, kind="stable"), np.cumsum(np.bincount(block_of))[:-1]):
-            energies[block], vectors[np.ix_(block, block)] = _by_parity(hamiltonian[block][:, block].toarray())
+            energies[block], vectors[np.ix_(block, block)] = _by_parity(matrix[np.ix_(block, block)])
             progress.advance(len(block))
     return Spectrum(energies, vectors)
 

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from qbmlab.core import checks
-from qbmlab.core.distribution import States
+from qbmlab.core.rows import States
 from qbmlab.inference.conditionals import ROW_TOLERANCE
 
 _SKIPPED = r"(?:\s+|//[^\n]*|#[^\n]*|/\*.*?\*/)*+"

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from qbmlab.core import checks
-from qbmlab.core.distribution import States
 from qbmlab.core.model import index_of
+from qbmlab.core.rows import States
 
 ROW_TOLERANCE = 0.0101  # admits 0.33, 0.33, 0.33
 

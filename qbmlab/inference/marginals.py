@@ -6,9 +6,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from qbmlab.core import checks
-from qbmlab.core.distribution import Distribution, States, sampling_errors
+from qbmlab.core.distribution import Distribution, from_outcomes
+from qbmlab.core.estimate import sampling_errors
 from qbmlab.core.logs import log_of
 from qbmlab.core.model import index_of
+from qbmlab.core.outcomes import Outcomes
+from qbmlab.core.rows import States
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,7 +44,7 @@ class Marginals(Mapping[Hashable, Distribution]):
         k = self._index[variable]
         logs = log_of(self._probabilities[self._starts[k] : self._starts[k + 1]])
         count = None if self._num_samples is None else float(self._num_samples[k]) or None
-        return Distribution._of({variable: self._states[variable]}, logs, None, count)
+        return from_outcomes(Outcomes({variable: self._states[variable]}, logs, None, count))
 
     def __iter__(self) -> Iterator[Hashable]:
         return iter(self.variables)

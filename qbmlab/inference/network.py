@@ -10,9 +10,11 @@ import dimod
 import numpy as np
 
 from qbmlab.core import checks, store
-from qbmlab.core.distribution import Distribution, States, to_table
+from qbmlab.core.distribution import Distribution, from_counts, from_outcomes
 from qbmlab.core.logs import log_of, log_sum
 from qbmlab.core.model import index_of, read_model, to_bqm
+from qbmlab.core.outcomes import Outcomes
+from qbmlab.core.rows import States, to_table
 from qbmlab.core.runtime import generator, stream_key
 from qbmlab.exact import elimination
 from qbmlab.exact.factors import FREE, Factors, NotIsingError, from_ising, lay_out_scopes, to_ising
@@ -79,7 +81,7 @@ class MarkovNetwork:
         """The network whose weights are e^(−βE), in the model's own values."""
         model = read_model(bqm)
         factors = from_ising(model.ising, checks.number("beta", beta, minimum=0))
-        return cls._of(dict.fromkeys(model.variables, model.states), factors)
+        return cls._of(model.states, factors)
 
     @classmethod
     def from_data(cls, frame: "pd.DataFrame", graph: Any, *, pseudocount: float = 0.0) -> "MarkovNetwork":
@@ -170,18 +172,18 @@ class MarkovNetwork:
         states = {self.variables[k]: self._states[self.variables[k]] for k in asked}
         drawn = self._drawn(evidence, method, sampler, sampler_options, num_reads, seed)
         if drawn is not None:
-            return Distribution._counted(states, drawn[0][:, asked], drawn[1])
+            return from_counts(states, drawn[0][:, asked], drawn[1])
         sizes = self._factors.sizes[asked].tolist()
         checks.fits_in_memory("the joint table", 32 * math.prod(sizes), f"ask about fewer variables, or {_INSTEAD}")
         logs = self._exactly(elimination.Plan.log_table, evidence, kept=tuple(asked))
         logs -= log_sum(logs)
         if (observed[asked] == FREE).all():
-            return Distribution._of(states, logs)
+            return from_outcomes(Outcomes(states, logs))
         table = np.full([size for size in sizes if size > 1], -math.inf)
         seen = observed[asked][np.array(sizes) > 1]
         where = tuple(slice(None) if state == FREE else state for state in seen)
         table[where] = logs.reshape(table[where].shape)
-        return Distribution._of(states, table.ravel())
+        return from_outcomes(Outcomes(states, table.ravel()))
 
     def map(
         self,
@@ -206,7 +208,7 @@ class MarkovNetwork:
             row = drawn[0][self._factors.log_weights(drawn[0]).argmax()]
         else:
             states = {self.variables[k]: self._states[self.variables[k]] for k in asked}
-            return Distribution._counted(states, drawn[0][:, asked], drawn[1]).map()
+            return from_counts(states, drawn[0][:, asked], drawn[1]).map()
         return {self.variables[k]: self._states[self.variables[k]][row[k]] for k in asked}
 
     def sample(

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from qbmlab.core import checks
-from qbmlab.core.distribution import States, to_table, unique_rows
+from qbmlab.core.rows import States, to_table, unique_rows
 from qbmlab.learning.machine import Data
 
 _MISSING_MARKS = {"?", "", "na", "n/a", "nan", "null"}

@@ -91,9 +91,7 @@ class Table:
 
         if len(quantum):
             size = self.energies.shape[1]
-            blocks = np.repeat(
-                transverse_matrix(np.zeros(size), machine.gamma[quantum]).toarray()[None], len(logs), axis=0
-            )
+            blocks = np.repeat(transverse_matrix(np.zeros(size), machine.gamma[quantum])[None], len(logs), axis=0)
             blocks[:, np.arange(size), np.arange(size)] = self.energies
             self.levels, self.vectors = eigh(blocks)
             self.occupied = np.exp(self.levels[:, :1] - self.levels)

@@ -5,9 +5,10 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from qbmlab.core.distribution import Distribution, States, draw
-from qbmlab.core.logs import log_sum
+from qbmlab.core.distribution import Distribution, from_counts
+from qbmlab.core.logs import draw, log_sum
 from qbmlab.core.model import read_samples, to_bqm
+from qbmlab.core.rows import States
 from qbmlab.exact.basis import spins_of, to_distribution
 from qbmlab.learning.annealed import LEAST_CHAINS, Annealer
 from qbmlab.learning.data import distinct
@@ -77,9 +78,9 @@ class Queries:
                 self.table.project(row[None])  # only the evidence need be resolvable, not each outcome
                 logs = np.full(len(rows), -np.inf)
                 logs[possible] = self.table.project(rows[possible], np.zeros(np.count_nonzero(possible)))[0]
-                return Distribution._of(states, to_distribution(logs - log_sum(logs), list(states), (-1, 1))._logs)
+                return to_distribution(logs - log_sum(logs), states)
         annealer = Annealer(self.machine, rng)
         (batch,) = annealer.batches(row[None], num_reads, annealer.steps_for(row[None], 0.5))
         # Scaled to the effective number of samples, from which the errors follow.
         counts = np.maximum(batch.shares / (batch.shares @ batch.shares), 1e-300)
-        return Distribution._counted(states, (batch.spins[:, asked] > 0).view(np.uint8), counts)
+        return from_counts(states, (batch.spins[:, asked] > 0).view(np.uint8), counts)

@@ -31,4 +31,4 @@ def thermalization(bqm: dimod.BinaryQuadraticModel, *, beta: float | None = None
         "method": menu("method", ["qaoa", "free_energy", "elimination"], "qaoa"),
         "layers": menu("layers", range(1, 7), 1),
     }
-    return Panel(pair_of_bars(), draw, controls, clamp_menus(dict.fromkeys(model.variables, model.states)))
+    return Panel(pair_of_bars(), draw, controls, clamp_menus(model.states))

@@ -44,7 +44,7 @@ def gibbs(
             f"KL(sampled ‖ exact) {sampled.kl(exact):.2g} from {sampled.num_samples:,.0f} samples."
         )
 
-    return Panel(pair_of_bars(), draw, controls, clamp_menus(dict.fromkeys(model.variables, model.states)))
+    return Panel(pair_of_bars(), draw, controls, clamp_menus(model.states))
 
 
 def temperature_slider(model: Model, beta: float | None) -> ipywidgets.FloatLogSlider:

@@ -8,9 +8,9 @@ import numpy as np
 import plotly.graph_objects as go
 
 from qbmlab.core import checks
-from qbmlab.core.distribution import Distribution
+from qbmlab.core.distribution import Distribution, outcomes_of
 from qbmlab.core.model import read_model
-from qbmlab.exact.basis import all_energies
+from qbmlab.exact.basis import all_energies, to_distribution
 from qbmlab.plot import theme
 
 Shown: TypeAlias = Distribution | dimod.SampleSet | Mapping[Hashable, Distribution | dimod.SampleSet]
@@ -33,14 +33,12 @@ def state_bars(shown: dict[Hashable, Distribution], top: int) -> tuple[list[dict
     """The data of one bar trace for each distribution, over the first one's states, and the axis title."""
     first = next(iter(shown.values()))
     cut = first.num_states > top
-    chosen = first._only(top if cut else None)
-    labels = _labels(first, chosen._rows(np.arange(len(chosen._logs))))
-    order = np.argsort(-chosen._logs, kind="stable") if cut else np.arange(len(labels))
-    traces = []
+    chosen = outcomes_of(first).listed(top if cut else None)
+    labels, traces = _labels(first, np.asarray(chosen.codes)), []
     for name, each in shown.items():
-        heights = np.exp(each._logs_at(chosen))[order]
-        bars = {"x": [labels[k] for k in order], "y": heights.tolist()}
-        traces.append(bars | {"name": theme.text(name), "error_y": theme.error_bars(each._errors(heights).tolist())})
+        heights = np.exp(outcomes_of(each).logs_at(chosen))
+        errors = theme.error_bars(outcomes_of(each).errors(heights).tolist())
+        traces.append({"x": labels, "y": heights.tolist(), "name": theme.text(name), "error_y": errors})
     names = ", ".join(map(str, first.variables)) if len(first.variables) <= 10 else f"{len(first.variables)} variables"
     return traces, f"{'likeliest states' if cut else 'state'} of {names or 'no free variable'}"
 
@@ -82,12 +80,14 @@ def energy_levels(bqm: dimod.BinaryQuadraticModel, shown: Shown, *, title: str =
     else:
         bounds = np.linspace(energies.min(), energies.max(), _MOST_LEVELS + 1)
         edges, places = bounds[1:-1], (bounds[1:] + bounds[:-1]) / 2
-    bars = []
+    # The energies stand where logarithms would, to get into a Distribution's order.
+    every_state = outcomes_of(to_distribution(energies, model.states))
+    level, bars = edges.searchsorted(every_state.logs), []
     for name, each in named(shown).items():
-        codes, probabilities = each.marginal(model.variables)._listed(None)
-        level = edges.searchsorted(bqm.energies((np.take(model.states, codes), list(model.variables))))
-        heights = np.bincount(level, probabilities, len(places))
-        bars.append(go.Bar(x=places, y=heights, name=theme.text(name), error_y=theme.error_bars(each._errors(heights))))
+        outcomes = outcomes_of(each.marginal(model.variables))
+        heights = np.bincount(level, np.exp(outcomes.logs_at(every_state)), len(places))
+        errors = theme.error_bars(outcomes.errors(heights))
+        bars.append(go.Bar(x=places, y=heights, name=theme.text(name), error_y=errors))
     axis = (
         {"xaxis_type": "category", "xaxis_tickangle": 0, "xaxis_tickfont_size": 11}
         if len(levels) <= _MOST_LEVELS

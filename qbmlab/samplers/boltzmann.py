@@ -8,14 +8,14 @@ import dimod
 import numpy as np
 
 from qbmlab.core import checks
-from qbmlab.core.distribution import draw
 from qbmlab.core.estimate import Estimate
+from qbmlab.core.logs import draw
 from qbmlab.core.model import Terms, read_gamma, read_model
 from qbmlab.core.runtime import generator, stream_key
 from qbmlab.exact import elimination
 from qbmlab.exact.basis import MOST_QUBITS, spins_of
-from qbmlab.exact.diagonal import log_probabilities
 from qbmlab.exact.factors import FREE, from_ising
+from qbmlab.exact.hamiltonian import Hamiltonian
 from qbmlab.montecarlo.equilibrium import sample_equilibrium
 from qbmlab.samplers.base import Sampler, count_reads, to_sampleset
 
@@ -75,11 +75,11 @@ def _exact(
     ising: Terms, beta: float, fields: np.ndarray, count: int, rng: np.random.Generator, method: str
 ) -> np.ndarray | None:
     """Independent samples by enumeration or elimination; None if that is optional and would be slow."""
-    size = len(fields)
+    size, fields = len(fields), fields * (beta > 0)
     if fields.any() and size > MOST_QUBITS and method == "auto":
         return None
     if fields.any() or size <= _CHEAP_TO_ENUMERATE:
-        return spins_of(draw(log_probabilities(ising, beta, fields), count, rng), size)
+        return spins_of(draw(Hamiltonian.of(ising, fields).basis_logs(beta), count, rng), size)
     most = _CHEAP_TO_ELIMINATE if method == "auto" else elimination.MOST_ENTRIES
     if method == "auto" and len(ising.quadratic) > size * math.log2(most):
         return None  # a graph has at least edges / vertices for its treewidth

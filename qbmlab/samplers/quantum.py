@@ -10,7 +10,8 @@ from qbmlab.annealing.bath import OhmicBath
 from qbmlab.annealing.run import Anneal, anneal
 from qbmlab.annealing.schedule import Schedule, given_or_default, in_ghz
 from qbmlab.core import checks
-from qbmlab.core.distribution import draw
+from qbmlab.core.distribution import outcomes_of
+from qbmlab.core.logs import draw
 from qbmlab.core.model import Model, read_gamma, read_model
 from qbmlab.core.runtime import Progress, generator, stream_key
 from qbmlab.exact.gibbs import gibbs_distribution
@@ -59,7 +60,8 @@ class QuantumAnnealingSampler(Sampler):
         else:
             beta, time_ns = checks.number("beta", beta, minimum=0), 1e6 if time_ns is None else time_ns
             run, info = _thermalized(bqm, beta, max(fields, default=0.0), schedule, time_ns, bath, tolerance)
-        codes = run.distribution._rows(draw(run.distribution._logs, count, rng))
+        final = outcomes_of(run.distribution)
+        codes = final.rows(draw(final.logs, count, rng))
         return to_sampleset(model, 2 * codes.view(np.int8) - 1, info | {"resource": run.time_ns, "error": run.error})
 
 

@@ -10,10 +10,10 @@ import numpy as np
 import scipy.sparse
 from scipy.special import chdtrc, fdtrc
 
-from qbmlab.core.distribution import unique_rows
 from qbmlab.core.estimate import Estimate
 from qbmlab.core.logs import boltzmann
 from qbmlab.core.model import Terms, read_model, read_samples
+from qbmlab.core.rows import unique_rows
 from qbmlab.exact.basis import all_energies, numbers_of
 from qbmlab.montecarlo.couplings import energies
 

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import qbmlab as ql
+from qbmlab.core.distribution import from_counts
 
 
 @st.composite
@@ -21,7 +22,7 @@ def tables(draw):
     return (
         counts / counts.sum(),
         ql.Distribution(states, counts),
-        ql.Distribution._counted(states, drawn, counts[counts > 0]),
+        from_counts(states, drawn, counts[counts > 0]),
     )
 
 

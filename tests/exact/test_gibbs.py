@@ -56,7 +56,7 @@ def test_everything_agrees_with_the_matrix_exponential(bqm, beta, fields, random
     gamma = {"none": 0.0, "all": 0.7, "some": {v: random.choice([-0.4, 1.1]) for v in variables[::2]}}[fields]
     matrix = hamiltonian(bqm, gamma)
     rho, log_z = thermal(matrix, beta)
-    state = ql.gibbs_state(bqm, 1.0, gamma).at(beta)
+    state = random.choice([ql.gibbs_state(bqm, 1.0, gamma).at(beta), ql.gibbs_state(bqm, beta, gamma)])
     assert state.variables == tuple(variables)
     assert state.log_z == pytest.approx(log_z)
     assert state.energy == pytest.approx(np.trace(rho @ matrix), abs=1e-10)
@@ -115,11 +115,25 @@ def test_spin_flip_symmetry_is_used_without_changing_the_state():
 
 
 @pytest.mark.parametrize("beta", [1e-3, 1, 8, 1000])
-@pytest.mark.parametrize("gamma", [0.01, 1.5, {0: -1.0, 5: 0.3}])
-def test_the_series_agrees_with_diagonalisation(beta, gamma):
-    bqm = glass(9)
-    quick, full = ql.gibbs_distribution(bqm, beta, gamma), ql.gibbs_state(bqm, beta, gamma).distribution
-    assert np.allclose(quick.to_array(), full.to_array(), rtol=1e-5, atol=1e-20)
+@pytest.mark.parametrize("gamma", [0.01, 1.5, {0: -1.0, 3: 0.3}])
+@pytest.mark.parametrize("size", [4, 6, 9])
+@pytest.mark.parametrize("kind", ["glass", "well", "free"])
+def test_the_series_agrees_with_diagonalisation(beta, gamma, size, kind):
+    bqm = {"glass": glass(size), "well": dimod.BQM(-np.ones((size, size)), "BINARY"), "free": dimod.BQM(size, "SPIN")}
+    quick = ql.gibbs_state(bqm[kind], beta, gamma)
+    full, operator = quick.at(beta), {0: "X", 1: "Z"}
+    assert np.allclose(quick.distribution.to_array(), full.distribution.to_array(), rtol=1e-5, atol=1e-20)
+    for ask in ("log_z", "energy", "entropy"):
+        assert getattr(quick, ask) == pytest.approx(getattr(full, ask), rel=1e-9, abs=1e-10)
+    assert np.allclose(quick.density_matrix(), full.density_matrix(), rtol=0, atol=1e-11)
+    assert np.allclose(quick.purification(), full.purification(), rtol=0, atol=1e-11)
+    assert quick.expect(operator) == pytest.approx(full.expect(operator), abs=1e-11)
+    assert quick.fidelity(full) == pytest.approx(1, abs=1e-7)
+
+
+def test_one_temperature_needs_no_diagonalisation(monkeypatch):
+    monkeypatch.delattr("qbmlab.exact.hamiltonian.diagonalise")
+    assert "entropy" in repr(ql.gibbs_state(glass(10), 1, 1))
 
 
 def test_thirteen_qubits_against_a_product_of_closed_forms():
