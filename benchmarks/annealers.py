@@ -77,10 +77,16 @@ def opened():
         }
 
 
+def dwave_schedule(sweeps):
+    """The default schedule at 16 mK, as options of D-Wave's samplers."""
+    a, b = np.array(ql.Schedule.default().at(np.arange(1, sweeps + 1) / sweeps)) / (2 * 16 / 47.9924)
+    return {"beta_schedule_type": "custom", "Hp_field": b, "Hd_field": a}
+
+
 def look_alikes():
-    bqm, sweeps, twice_kt = uniform(dwave.graphs.chimera_graph(8)), 200, 2 * 16 / 47.9924
-    a, b = np.array(ql.Schedule.default().at(np.arange(1, sweeps + 1) / sweeps)) / twice_kt
-    dwave_options = {"num_reads": 64, "beta_schedule_type": "custom", "Hp_field": b, "Hd_field": a, "seed": 1}
+    bqm, sweeps = uniform(dwave.graphs.chimera_graph(8)), 200
+    dwave_options = {"num_reads": 64, "seed": 1, **dwave_schedule(sweeps)}
+    a, b = dwave_options["Hd_field"], dwave_options["Hp_field"]
     jij = [[min(late / (late + early), 1 - 1e-9), late + early, 1] for early, late in zip(a, b, strict=True)]
     pairs = [
         (ql.PathIntegralSampler(), "D-Wave", partial(PathIntegralAnnealingSampler().sample, bqm, **dwave_options)),

@@ -14,10 +14,14 @@ from benchmarks.models import glass
 from benchmarks.timing import REFERENCE, duration, peak_megabytes, timed, versus
 
 
-def by_qbmlab(net, evidence):
+def afresh(net):
     fresh = copy.copy(net)
     fresh._plans = {}  # or it would reuse its order
-    return [d.to_array() for d in fresh.marginals(evidence).values()]
+    return fresh
+
+
+def by_qbmlab(net, evidence):
+    return [d.to_array() for d in afresh(net).marginals(evidence).values()]
 
 
 def with_pyagrum(net, evidence):

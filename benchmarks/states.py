@@ -26,7 +26,7 @@ def by_expm(bqm):
     terms = [("ZZ", edge, bias) for edge, bias in bqm.quadratic.items()]
     terms += [term for v, bias in bqm.linear.items() for term in (("Z", [v], bias), ("X", [v], -1))]
     rho = scipy.linalg.expm(-SparsePauliOp.from_sparse_list(terms, len(bqm.variables)).to_matrix().real)
-    return rho.diagonal() / rho.trace()
+    return rho / rho.trace()
 
 
 def exact():

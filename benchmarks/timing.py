@@ -37,9 +37,12 @@ def duration(seconds):
     return f"{seconds * scale:.3g} {unit}"
 
 
+def ratio(ours, theirs):
+    return f"{theirs / ours:,.{int(theirs / ours < 10)}f}×"
+
+
 def versus(ours, theirs):
-    ratio = theirs / ours
-    return {"qbmlab": duration(ours), "Peer": duration(theirs), "Ratio": f"{ratio:,.{int(ratio < 10)}f}×"}
+    return {"qbmlab": duration(ours), "Peer": duration(theirs), "Ratio": ratio(ours, theirs)}
 
 
 def markdown(rows):

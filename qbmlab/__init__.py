@@ -47,7 +47,8 @@ _HOMES = {
         "default_beta_range",
     ],
     "samplers.coherent": ["CoherentIsingSampler"],
-    "samplers.quantum": ["PathIntegralSampler", "QuantumAnnealingSampler", "SpinVectorSampler"],
+    "samplers.look_alikes": ["PathIntegralSampler", "SpinVectorSampler"],
+    "samplers.quantum": ["QuantumAnnealingSampler"],
     "samplers.thermalization": ["ThermalizationSampler"],
     "samplers.thermometer": ["effective_beta"],
 }

@@ -11,22 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
-from scipy.optimize import linear_sum_assignment
 
 from qbmlab.annealing.bath import OhmicBath
 from qbmlab.annealing.schedule import in_ghz
-from qbmlab.annealing.spectrum import DEGENERATE, LAST_ANGLE, Frame, Spectrum
+from qbmlab.annealing.spectrum import DEGENERATE, LAST_ANGLE, Point, Spectrum
 from qbmlab.core.checks import ConvergenceError
 from qbmlab.core.runtime import Progress
 from qbmlab.exact.spectrum import eigh
 
 _DEEPEST, _MOST_STEPS = 34, 30_000
-
-
-class Point(NamedTuple):
-    s: float
-    frame: Frame
-    levels: np.ndarray  # in GHz
 
 
 class Evolution(NamedTuple):
@@ -38,25 +31,13 @@ class Master:
     def __init__(
         self, spectrum: Spectrum, count: int, time_ns: float, bath: OhmicBath | None, local_error: float
     ) -> None:
-        self.spectrum, self.count, self.time_ns, self.bath, self.local_error = (
-            spectrum,
-            count,
-            time_ns,
-            bath,
-            local_error,
-        )
-        self.steps = 0
+        self.spectrum, self.count, self.time_ns, self.bath = spectrum, count, time_ns, bath
+        self.local_error, self.steps = local_error, 0
         self._mixing = 0.0 if bath is None else spectrum.path.qubits * float(bath.rate(np.zeros(1))[0])
-
-    def point(self, s: float) -> Point:
-        # In a fast quench, the rounding of s alone moves θ visibly.
-        scales, thetas = self.spectrum.path.polar(np.array([s, s - 1e-15, s + 1e-15]))
-        frame = self.spectrum.frame(float(thetas[0]), abs(float(thetas[2] - thetas[1])))
-        return Point(s, frame, scales[0] * frame.levels[: self.count])
 
     def evolve(self, grid: np.ndarray, progress: Progress) -> Evolution:
         """`grid` must hold every s at which θ passes a node."""
-        points = [self.point(s) for s in grid]
+        points = [self.spectrum.point(s, self.count) for s in grid]
         first = points[0].levels
         weights = first < first[0] + 1e-9 if self.bath is None else thermal(first, self.bath)
         rho = np.diag(weights / weights.sum()).astype(complex)
@@ -69,7 +50,7 @@ class Master:
         return Evolution(np.maximum(populations, 0), np.maximum(np.vecdot(vectors @ rho.real, vectors), 0))
 
     def _advance(self, start: Point, end: Point, rho: np.ndarray, whole: np.ndarray, depth: int) -> np.ndarray:
-        middle = self.point((start.s + end.s) / 2)
+        middle = self.spectrum.point((start.s + end.s) / 2, self.count)
         half = self._step(start, middle, rho)
         both = self._step(middle, end, half)
         change = np.abs(np.abs(both) - np.abs(whole))
@@ -87,7 +68,7 @@ class Master:
     def _step(self, start: Point, end: Point, rho: np.ndarray) -> np.ndarray:
         self.steps += 1
         duration = (end.s - start.s) * self.time_ns
-        follow, turning, _ = self.transfer(start.frame, end.frame)
+        follow, turning, _ = self.spectrum.transfer(start, end)
         mean = (start.levels + end.levels @ follow**2) / 2
         phases, axes = eigh(np.diag(2 * math.pi * duration * (mean - mean[0])) + 1j * turning)
         unitary = follow @ (axes * np.exp(-1j * phases)) @ axes.conj().T
@@ -111,7 +92,7 @@ class Master:
 
     def _hidden(self, start: Point, end: Point, rho: np.ndarray) -> float:
         """How much population might pass between levels that this step takes to cross without touching."""
-        _, turning, target = self.transfer(start.frame, end.frame)
+        _, turning, target = self.spectrum.transfer(start, end)
         before, after = start.levels - start.levels[:, None], end.levels[target] - end.levels[target, None]
         crossed = before * after < -(DEGENERATE**2)
         if not crossed.any():
@@ -121,35 +102,8 @@ class Master:
         chance = duration * mixing * (self._mixing + 10 * sweep * mixing)  # by the bath, and by Landau and Zener
         return float(np.minimum(chance, 1) @ np.abs(populations - populations[:, None])[crossed]) / 2
 
-    def transfer(self, before: Frame, after: Frame) -> tuple[np.ndarray, ...]:
-        """The overlap as follow · exp(turning), a relabelling and a small rotation; and each level's heir."""
-        key, count = (before.theta, after.theta, self.count), self.count
-        if before.theta == after.theta:
-            return np.eye(count), np.zeros((count, count)), np.arange(count)
-        if key not in self.spectrum.transfers:
-            overlap = _orthogonal(self.spectrum.overlap(before, after)[:count, :count])
-            target = linear_sum_assignment(overlap.T**2, maximize=True)[1]
-            alike = [
-                np.abs(frame.levels[:count] - frame.levels[:count, None]) < DEGENERATE for frame in (before, after)
-            ]
-            matched = np.eye(count)[:, target]
-            follow = _orthogonal((overlap + 1e-9 * matched) * (alike[1] @ matched @ alike[0] > 0))
-            rest, same = follow.T @ overlap, np.eye(count)
-            cayley = np.linalg.solve(rest + (1 + 1e-12) * same, rest - same)
-            cayley = np.round((cayley - cayley.T) / 2, 15)  # its eigenvalues are ±i tan(half the angles)
-            squares, axes = eigh(cayley.T @ cayley)
-            tangents = np.sqrt(np.maximum(squares, 1e-30))
-            turning = np.round(cayley @ (axes * 2 * np.arctan(tangents) / tangents) @ axes.T, 15)
-            self.spectrum.transfers[key] = follow, turning, target
-        return self.spectrum.transfers[key]
-
 
 def thermal(levels: np.ndarray, bath: OhmicBath) -> np.ndarray:
     """Gibbs populations along the last axis."""
     weights = np.exp((levels.min(axis=-1, keepdims=True) - levels) / in_ghz(bath.temperature_mk))
     return weights / weights.sum(axis=-1, keepdims=True)
-
-
-def _orthogonal(matrix: np.ndarray) -> np.ndarray:
-    left, _, right = scipy.linalg.svd(matrix, lapack_driver="gesvd", check_finite=False)
-    return left @ right

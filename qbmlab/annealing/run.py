@@ -7,7 +7,6 @@ from typing import Any
 
 import dimod
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from qbmlab.annealing.bath import OhmicBath
 from qbmlab.annealing.closed import Closed
@@ -19,14 +18,12 @@ from qbmlab.core import checks
 from qbmlab.core.distribution import Distribution
 from qbmlab.core.logs import log_of
 from qbmlab.core.model import Model, read_model
-from qbmlab.core.runtime import Progress
+from qbmlab.core.runtime import Progress, serial_libraries
 from qbmlab.exact.basis import to_distribution
 
 MOST_CLOSED, MOST_OPEN = 20, 16
 _FIRST_LEVELS, _SHOWN_LEVELS, _QUICK_VECTOR, _SLOW_VECTOR = 32, 8, 1e9, 1e11
 _SAME: Any = object()
-# Threads cost more than they give on the master equation's small matrices.
-_LIBRARIES = ThreadpoolController()
 
 
 def anneal(
@@ -100,11 +97,10 @@ class Anneal:
         self._shared, self.bath, self.variables = shared, bath, tuple(shared.model.variables)
         self.schedule, self.time_ns = shared.path.schedule, checks.number("time_ns", time_ns, minimum=0)
         self.tolerance = None if tolerance is None else checks.number("tolerance", tolerance, minimum=0, strict=True)
-        self._closed, self._evolution = Closed(shared.path, self.time_ns), None
+        self._closed = Closed(shared.path, self.time_ns)
+        self._evolution: Evolution | None = None
         chances = self._solve()
         self.distribution: Distribution = to_distribution(log_of(chances / chances.sum()), shared.model.states)
-
-    _evolution: Evolution | None
 
     def at(self, *, time_ns: float | None = None, bath: OhmicBath | None = _SAME) -> "Anneal":
         """The same model and schedule with another time or bath, reusing the spectrum."""
@@ -116,36 +112,38 @@ class Anneal:
         jumps = 0.0 if bath is None else size * bath.largest_rate * self.time_ns  # at the most
         if jumps < 1e-4 and cost < (_QUICK_VECTOR if size <= 12 else _SLOW_VECTOR):
             return self._by_vector()
-        tolerance, count, error = self.tolerance or 0.01, _FIRST_LEVELS, math.inf
+        tolerance, count = self.tolerance or 0.01, _FIRST_LEVELS
         most = 256 if size <= 13 else 128 if size <= MOST_OPEN else _FIRST_LEVELS
         while count <= most:
             self._spectrum = self._shared.spectrum(count)
-            count, complete = self._spectrum.count, self._spectrum.count == 2**size
-            # The check has fewer levels and longer steps, so one difference measures both errors.
-            fewer = count if complete else count * 3 // 4
-            for strictness in (300, 5000) if complete else (300,):
-                self._evolution, rough = (
-                    self._by_levels(count, bath, tolerance / strictness),
-                    self._by_levels(fewer, bath, 4 * tolerance / strictness),
-                )
-                self.method, self.error = "levels", _distance(self._evolution.distribution, rough.distribution)
-                if self.error <= tolerance:
-                    return self._evolution.distribution
-            error = self.error
+            if (chances := self._by_checked_levels(tolerance)) is not None:
+                return chances
             if cost < _SLOW_VECTOR and bath is None:
                 return self._by_vector()
             if jumps < 30 and cost < _SLOW_VECTOR and (effect := self._effect_of_bath(tolerance)) <= tolerance:
                 chances = self._by_vector()
                 self.error = effect
                 return chances
-            if complete or (error > 0.25 and 2**size > most):
+            if count >= 2**size or (self.error > 0.25 and 2**size > most):
                 break
             count *= 2
         raise checks.ConvergenceError(
-            f"the anneal's error is still {error:.2g} with {self._spectrum.count} levels, "
+            f"the anneal's error is still {self.error:.2g} with {self._spectrum.count} levels, "
             f"above tolerance={tolerance:g}: it is too fast or too warm for so few levels. "
             "Raise tolerance or time_ns, cool the bath, or set bath=None"
         )
+
+    def _by_checked_levels(self, tolerance: float) -> np.ndarray | None:
+        """None if the error is above `tolerance`. The check has fewer levels and longer steps, so it measures both."""
+        count = self._spectrum.count
+        complete = count == 2 ** len(self.variables)
+        for strictness in (300, 5000) if complete else (300,):
+            self._evolution = self._by_levels(count, self.bath, tolerance / strictness)
+            rough = self._by_levels(count if complete else count * 3 // 4, self.bath, 4 * tolerance / strictness)
+            self.method, self.error = "levels", _distance(self._evolution.distribution, rough.distribution)
+            if self.error <= tolerance:
+                return self._evolution.distribution
+        return None
 
     def _by_vector(self) -> np.ndarray:
         chances, self.error, self._refinement = self._closed.final(self.tolerance or 1e-4)
@@ -154,7 +152,7 @@ class Anneal:
 
     def _by_levels(self, count: int, bath: OhmicBath | None, local_error: float) -> Evolution:
         grid = self._shared.grid(self._spectrum)
-        with _LIBRARIES.limit(limits=1), Progress("Evolving the levels", len(grid) - 1) as progress:
+        with serial_libraries(), Progress("Evolving the levels", len(grid) - 1) as progress:
             return Master(self._spectrum, count, self.time_ns, bath, local_error).evolve(grid, progress)
 
     def _effect_of_bath(self, tolerance: float) -> float:
@@ -171,8 +169,7 @@ class Anneal:
     def _along(self) -> tuple[np.ndarray, np.ndarray]:
         path = self._shared.path
         if self._evolution is not None:
-            master = Master(self._spectrum, self._spectrum.count, 0, None, 0)
-            return np.array([master.point(s).levels for s in self.s]), self._evolution.populations
+            return np.array([self._spectrum.point(s).levels for s in self.s]), self._evolution.populations
         follower, found = Follower(path.energies, _SHOWN_LEVELS), []
         with Progress("Finding the levels", len(self.s)) as progress:
             for s, state in zip(
@@ -226,11 +223,11 @@ class Anneal:
     def _frozen(self) -> tuple[float | None, float | None]:
         if self.bath is None or self._evolution is None:
             return None, None
-        master, final = Master(self._spectrum, self._spectrum.count, 0, None, 0), self.populations[-1]
-        points, heirs, tracked = [master.point(s) for s in self.s], np.arange(len(final)), []
+        spectrum, final = self._spectrum, self.populations[-1]
+        points, heirs, tracked = [spectrum.point(s) for s in self.s], np.arange(len(final)), []
         for k in reversed(range(len(points))):  # levels cross, so follow each final one back by overlap
             tracked.append(points[k].levels[heirs])
-            heirs = np.argsort(master.transfer(points[k - 1].frame, points[k].frame)[2])[heirs] if k else heirs
+            heirs = np.argsort(spectrum.transfer(points[k - 1], points[k])[2])[heirs] if k else heirs
         places = np.interp(np.arange(0, len(points) - 0.99, 0.02), np.arange(len(points)), self.s)
         gibbs = thermal(
             np.array([np.interp(places, self.s, level) for level in np.transpose(tracked[::-1])]).T, self.bath

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import scipy.linalg
 import scipy.optimize
 
 from qbmlab.annealing.eigen import Follower
@@ -55,6 +56,12 @@ class Frame(NamedTuple):
     is_node: bool
 
 
+class Point(NamedTuple):
+    s: float
+    frame: Frame
+    levels: np.ndarray  # in GHz
+
+
 class Span(NamedTuple):
     """ΣX, E and each Z in a basis of the vectors at two nodes, and those vectors."""
 
@@ -80,7 +87,7 @@ class Spectrum:
         wanted = np.unique(np.append(wanted[np.abs(wanted - angles[-1]) > 1e-9], angles[-1]))
         self.spans: list[Span] = []
         self._frames: dict[float, Frame] = {}
-        self.transfers: dict[tuple[float, float, int], tuple[np.ndarray, ...]] = {}
+        self._transfers: dict[tuple[float, float, int], tuple[np.ndarray, ...]] = {}
         nodes, previous = [], None
         with Progress("Finding the levels", len(wanted)) as progress:
             for theta in wanted.tolist():
@@ -135,7 +142,37 @@ class Spectrum:
             self._frames[theta] = _frame(theta, levels[: self.count], span, vectors[:, : self.count], False)
         return self._frames[theta]
 
-    def overlap(self, before: Frame, after: Frame) -> np.ndarray:
+    def point(self, s: float, count: int | None = None) -> Point:
+        """The lowest `count` levels at s; by default all that were found."""
+        # In a fast quench, the rounding of s alone moves θ visibly.
+        scales, thetas = self.path.polar(np.array([s, s - 1e-15, s + 1e-15]))
+        frame = self.frame(float(thetas[0]), abs(float(thetas[2] - thetas[1])))
+        return Point(s, frame, scales[0] * frame.levels[:count])
+
+    def transfer(self, start: Point, end: Point) -> tuple[np.ndarray, ...]:
+        """The overlap as follow · exp(turning), a relabelling and a small rotation; and each level's heir."""
+        before, after, count = start.frame, end.frame, len(start.levels)
+        key = before.theta, after.theta, count
+        if before.theta == after.theta:
+            return np.eye(count), np.zeros((count, count)), np.arange(count)
+        if key not in self._transfers:
+            overlap = _orthogonal(self._overlap(before, after)[:count, :count])
+            target = scipy.optimize.linear_sum_assignment(overlap.T**2, maximize=True)[1]
+            alike = [
+                np.abs(frame.levels[:count] - frame.levels[:count, None]) < DEGENERATE for frame in (before, after)
+            ]
+            matched = np.eye(count)[:, target]
+            follow = _orthogonal((overlap + 1e-9 * matched) * (alike[1] @ matched @ alike[0] > 0))
+            rest, same = follow.T @ overlap, np.eye(count)
+            cayley = np.linalg.solve(rest + (1 + 1e-12) * same, rest - same)
+            cayley = np.round((cayley - cayley.T) / 2, 15)  # its eigenvalues are ±i tan(half the angles)
+            squares, axes = eigh(cayley.T @ cayley)
+            tangents = np.sqrt(np.maximum(squares, 1e-30))
+            turning = np.round(cayley @ (axes * 2 * np.arctan(tangents) / tangents) @ axes.T, 15)
+            self._transfers[key] = follow, turning, target
+        return self._transfers[key]
+
+    def _overlap(self, before: Frame, after: Frame) -> np.ndarray:
         """⟨after|before⟩, for two frames of one span."""
         number = self.span_of((before.theta + after.theta) / 2)
         first, second = (
@@ -181,3 +218,8 @@ def _frame(theta: float, levels: np.ndarray, span: Span, vectors: np.ndarray, is
     return Frame(
         theta, levels, np.einsum("imn,imn->mn", spins, spins), contrasts, turn if is_node else vectors @ turn, is_node
     )
+
+
+def _orthogonal(matrix: np.ndarray) -> np.ndarray:
+    left, _, right = scipy.linalg.svd(matrix, lapack_driver="gesvd", check_finite=False)
+    return left @ right

@@ -5,10 +5,11 @@ import time
 from typing import Any, NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from qbmlab.core import checks
-from qbmlab.core.runtime import threads
+from qbmlab.core.model import index_of, read_model
+from qbmlab.core.runtime import serial_libraries, threads
+from qbmlab.montecarlo.couplings import energies
 
 # Those of a table of results; any other column is a parameter.
 COLUMNS = {"solver", "instance", "num_variables", "status", "energy", "num_occurrences"}
@@ -48,7 +49,7 @@ class Outcome(NamedTuple):
 
 def perform(job: Job) -> Outcome:
     try:
-        with threads(1), threadpool_limits(1):
+        with threads(1), serial_libraries():
             return _perform(job)
     except Exception as error:
         return Outcome.failed(error)
@@ -72,18 +73,20 @@ def _perform(job: Job) -> Outcome:
     wanted = (
         job.num_reads if job.budget is None else int(np.clip(job.budget // max(resource, 1e-300), 1, job.num_reads))
     )
-    energies, counts, seconds, calls, reads = [], [], 0.0, 0, 0
+    model, found_energies, counts, seconds, calls, reads = read_model(bqm), [], [], 0.0, 0, 0
     while reads < wanted:
         found, elapsed = call(wanted - reads, int(rng.integers(2**31)))
         if not found.record.num_occurrences.sum():
             raise ValueError("the sampler returned no samples")
         # A solver's own account of its energies is not trusted, nor are values that are no states.
-        if not np.isin(found.record.sample, list(bqm.vartype.value)).all():
+        values, (low, high) = found.record.sample, sorted(bqm.vartype.value)
+        if ((values != low) & (values != high)).any():
             raise ValueError(f"the sampler returned values outside {set(bqm.vartype.value)}")
-        energies.append(bqm.energies(found))
+        columns = checks.positions(list(model.variables), index_of(found.variables))
+        found_energies.append(energies(model.given, values.take(columns, axis=1).astype(np.int8, copy=False)))
         counts.append(found.record.num_occurrences)
         seconds, calls, reads = seconds + elapsed, calls + 1, reads + int(counts[-1].sum())
-    levels, which = np.unique(np.concatenate(energies), return_inverse=True)
+    levels, which = np.unique(np.concatenate(found_energies), return_inverse=True)
     totals = np.bincount(which, np.concatenate(counts)).astype(int)
     each, overhead = seconds / reads, 0.0
     if calls == 1 and reads > 1:

@@ -63,7 +63,7 @@ def position(variable: Any, index: Mapping[Hashable, int]) -> int:
 
 def positions(variables: Any, index: Mapping[Hashable, int]) -> list[int]:
     """Where each of `variables` stands. A lone label counts as a list of one."""
-    lone = isinstance(variables, str) or not isinstance(variables, Iterable)
+    lone = type(variables) is not list and (isinstance(variables, str) or not isinstance(variables, Iterable))
     if lone or (isinstance(variables, tuple) and variables in index):
         variables = [variables]
     variables = list(variables)
@@ -97,11 +97,15 @@ def named_states(states: Any) -> dict[Hashable, tuple[Hashable, ...]]:
     """A mapping from each variable to its distinct states. A count k stands for 0 … k−1."""
     named = {}
     for variable, given in mapping("states", states).items():
-        if isinstance(given, Integral):
+        if type(given) is not tuple and isinstance(given, Integral):
             fits_in_memory(f"{given} states of {variable!r}", 512 * int(given), "use fewer")
             given = range(given)
         values = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else ()
-        if not values or not all(isinstance(value, Hashable) for value in values) or len(set(values)) < len(values):
+        try:
+            distinct = len(set(values)) == len(values) > 0
+        except TypeError:
+            distinct = False
+        if not distinct:
             raise ValueError(f"states[{variable!r}] must be a list of distinct states, got {reprlib.repr(given)}")
         named[variable] = values
     return named

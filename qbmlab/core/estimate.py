@@ -1,6 +1,7 @@
 """Estimates that travel with their errors, and the diagnostics of Markov chains."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -60,3 +61,16 @@ def sampling_errors(frequencies: np.ndarray, num_samples: Any) -> np.ndarray:
     # One success and one failure are added, so that a state never drawn is not ruled out.
     smoothed = (frequencies * num_samples + 1) / (num_samples + 2)
     return np.sqrt(smoothed * (1 - smoothed) / num_samples)
+
+
+def falling_root(slope_and_curvature: Callable[[float], tuple[float, float]], beta: float = 0.0) -> float:
+    """Where a falling slope crosses zero: Newton's steps, kept inside the bracket found so far."""
+    low, high = -math.inf, math.inf
+    for _ in range(500):
+        slope, curvature = slope_and_curvature(beta)
+        low, high = (beta, high) if slope > 0 else (low, beta)
+        step = slope / curvature if curvature > 0 else math.copysign(1 + abs(beta), slope)
+        if abs(step) <= 1e-7 * abs(beta) + 1e-12:
+            return beta + step
+        beta = beta + step if low < beta + step < high else (low + high) / 2
+    return beta

@@ -25,6 +25,17 @@ class Terms(NamedTuple):
         size = len(self.linear)
         return np.bincount(self.rows, weights, size) + np.bincount(self.cols, weights, size)
 
+    def coupling_matrix(self) -> Any:
+        """The symmetric J, to multiply by: an array, or a sparse one if that is quicker."""
+        import scipy.sparse
+
+        size = len(self.linear)
+        if len(self.quadratic) <= size**2 / 40:
+            half = scipy.sparse.coo_array((self.quadratic, (self.rows, self.cols)), shape=(size, size))
+            return (half + half.T).tocsr()
+        matrix = np.bincount(self.rows.astype(np.int64) * size + self.cols, self.quadratic, size**2).reshape(size, size)
+        return matrix + matrix.T
+
     def typical_field(self) -> float:
         """The root mean square of the local fields over random states; 1 if there are none."""
         squares = self.linear**2 + self.per_spin(self.quadratic**2)

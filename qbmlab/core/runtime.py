@@ -1,6 +1,8 @@
 """Seeds, threads, progress bars and interrupts."""
 
+import functools
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -56,6 +58,19 @@ def threads(limit: int) -> Iterator[None]:
 def num_threads() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return _thread_limit.get() or cores or 1
+
+
+def serial_libraries() -> Any:
+    """A block in which BLAS and OpenMP use one thread. Their idle threads spin, and would take cores from kernels."""
+    return _libraries(len(sys.modules)).limit(limits=1)
+
+
+@functools.lru_cache(1)
+def _libraries(num_modules: int) -> Any:
+    """Finding them takes milliseconds, so it is done again only after an import."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 class Progress:

@@ -1,5 +1,6 @@
 """The Bayesian Interchange Format, as bnlearn, pgmpy and JavaBayes write it."""
 
+import itertools
 import math
 import re
 from collections.abc import Hashable
@@ -8,12 +9,16 @@ import numpy as np
 
 from qbmlab.core import checks
 from qbmlab.core.rows import States
-from qbmlab.inference.conditionals import ROW_TOLERANCE
+from qbmlab.inference.tables import ROW_TOLERANCE
 
 _SKIPPED = r"(?:\s+|//[^\n]*|#[^\n]*|/\*.*?\*/)*+"
 _TOKEN = re.compile(_SKIPPED + r'("[^"\n]*"|[{}()\[\];,|]|(?:[^\s{}()\[\];,|"/]|/(?![/*]))++|/\*|"|\Z)', re.DOTALL)
 _REST_OF_PROPERTY = re.compile(r'(?:"[^"\n]*"|[^;])*+;')
 _FIRST_BLOCK = re.compile(r"(?im)^[ \t]*(?:(?:network|variable)\b[^\n{]*\s*\{|probability\s*\(|/[/*])")
+# The usual file has no quotes, comments or properties inside a block, and can be read a block at a time.
+_USUAL_VARIABLE = re.compile(r"\s+([\w.-]+)\s*\{\s*type\s+discrete\s*\[\s*(\d+)\s*\]\s*\{([\w\s,.<>=+-]*)\}\s*;\s*\}")
+_USUAL_HEAD = re.compile(r"\s*\(([\w\s,|.-]*)\)\s*\{")
+_UNUSUAL = ('"', "#", "//", "/*", "property")
 _MARKS = set("{}()[];|")
 
 Conditionals = dict[Hashable, tuple[list[str], np.ndarray]]
@@ -55,6 +60,21 @@ class _Reader:
             raise self.problem("this property has no closing ';'")
         self.end = rest.end()
 
+    def skip_block(self) -> str | None:
+        """Move past the next closing brace. Returns the text before it, unless that needs reading token by token."""
+        close = self.text.find("}", self.end)
+        block = self.text[self.end : max(close, 0)]
+        if close >= 0 and not any(map(block.lower().__contains__, _UNUSUAL)):
+            self.start, self.end = close, close + 1
+            return block
+        previous = ""
+        while (token := self.next().lower()) not in ("}", ""):
+            if token == "property" and previous in ("{", ";"):
+                self.skip_property()
+                token = ";"
+            previous = token
+        return None
+
     def until(self, closer: str, count: int | None = None) -> list[str]:
         """Names or numbers up to `closer`. Commas are optional, unless they alone give `count` names."""
         groups: list[list[str]] = [[]]
@@ -87,30 +107,34 @@ def parse(text: str) -> tuple[States, Conditionals]:
     while keyword := reader.expect("network", "variable", "probability", ""):
         if keyword == "probability":
             # Its variables may be declared further down, so come back to it.
-            blocks.append(reader.end)
-            previous = ""
-            while (token := reader.next().lower()) not in ("}", ""):
-                if token == "property" and previous in ("{", ";"):
-                    reader.skip_property()
-                    token = ";"
-                previous = token
-            continue
-        name = " ".join(reader.until("{"))
-        if keyword == "network":
+            blocks.append((reader.end, reader.skip_block()))
+        elif keyword == "network":
+            reader.until("{")
             reader.statement()
-        elif name in states:
-            raise reader.problem(f"the variable {name!r} is declared twice")
         else:
-            states[name] = _states(reader, name)
+            _variable(reader, states)
     if not states:
         raise ValueError("it declares no variable")
     tables: Conditionals = {}
-    for reader.end in blocks:
-        _conditional(reader, states, tables)
+    for reader.end, block in blocks:
+        usual = block and _usual_conditional(block, states)
+        if usual and usual[0] not in tables:
+            tables[usual[0]] = usual[1:]
+        else:
+            _conditional(reader, states, tables)
     return states, tables
 
 
-def _states(reader: _Reader, name: str) -> tuple[str, ...]:
+def _variable(reader: _Reader, states: States) -> None:
+    usual = _USUAL_VARIABLE.match(reader.text, reader.end)
+    if usual and usual[1] not in states:
+        names = usual[3].replace(",", " ").split()
+        if usual[2] == str(len(set(names))) == str(len(names)) and names:
+            states[usual[1]], reader.end = tuple(names), usual.end()
+            return
+    name = " ".join(reader.until("{"))
+    if name in states:
+        raise reader.problem(f"the variable {name!r} is declared twice")
     if reader.statement("type") == "}":
         raise reader.problem(f"the variable {name!r} has no `type discrete`")
     reader.expect("discrete")
@@ -121,7 +145,34 @@ def _states(reader: _Reader, name: str) -> tuple[str, ...]:
     if count != str(len(names)) or not 0 < len(names) == len(set(names)):
         raise reader.problem(f"{name!r} should have {count[:40]} distinct states, but lists {checks.listing(names)}")
     reader.statement()
-    return tuple(names)
+    states[name] = tuple(names)
+
+
+def _usual_conditional(block: str, states: States) -> tuple[str, list[str], np.ndarray] | None:
+    """A block with one good row for each state of its parents. None leaves it to `_conditional`, and its errors."""
+    head = _USUAL_HEAD.match(block)
+    scope = head[1].replace(",", " ").replace("|", " ").split() if head else []
+    if head is None or not 1 < len(scope) == len(set(scope)) or not all(map(states.__contains__, scope)):
+        return None
+    child, *parents = scope
+    body = block[head.end() :].replace(",", " ").replace("(", " ( ").replace(")", " ) ").replace(";", " ; ")
+    words, width, first = body.split(), len(states[child]), len(parents) + 2
+    step, count = first + width + 1, math.prod([len(states[parent]) for parent in parents])
+    marks = words[::step] + words[first - 1 :: step] + words[step - 1 :: step]
+    if len(words) != count * step or marks != ["("] * count + [")"] * count + [";"] * count:
+        return None
+    try:
+        columns = [list(map(float, words[first + k :: step])) for k in range(width)]
+        labels = zip(*[words[k::step] for k in range(1, first - 1)], strict=True)
+        rows = dict(zip(labels, zip(*columns, strict=True), strict=True))
+        table = list(map(rows.__getitem__, itertools.product(*[states[parent] for parent in parents])))
+    except (ValueError, KeyError):
+        return None
+    if min(map(min, columns)) < 0 or not all(
+        1 - ROW_TOLERANCE < total < 1 + ROW_TOLERANCE for total in map(sum, table)
+    ):
+        return None
+    return child, parents, np.fromiter(itertools.chain.from_iterable(table), float)
 
 
 def _conditional(reader: _Reader, states: States, tables: Conditionals) -> None:

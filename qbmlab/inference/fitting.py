@@ -20,6 +20,7 @@ from qbmlab.exact import elimination
 from qbmlab.exact.factors import FREE, Factors, lay_out_scopes
 
 _INSTEAD = "use a sparser graph"
+_BATCH_ENTRIES = 2**20
 _MATCHED = 1e-5  # how closely every marginal must match its frequency
 
 
@@ -35,22 +36,25 @@ def fit_factors(frame: Any, graph: Any, pseudocount: float) -> tuple[States, Fac
     whole = elimination.plan(factors, nothing, instead=_INSTEAD)
 
     rows, outcome = unique_rows(codes + 1)
-    rows, shares = rows - 1, np.bincount(outcome) / (len(codes) + pseudocount)
+    rows, shares = rows.astype(np.int64) - 1, np.bincount(outcome) / (len(codes) + pseudocount)
     complete, lengths = (rows != FREE).all(axis=1), np.diff(layout.offsets)
-    seen = [
-        np.bincount(np.ravel_multi_index(tuple(rows[:, scope][complete].T), sizes[scope]), shares[complete], length)
-        for scope, length in zip(scopes, lengths, strict=True)
-    ]
+    seen = []
+    for scope, length in zip(scopes, lengths, strict=True):
+        part = rows[:, scope]
+        whole_part = (part != FREE).all(axis=1)
+        entry = np.ravel_multi_index(tuple(part[whole_part].T), sizes[scope])
+        seen.append(np.bincount(entry, shares[whole_part], length))
     known = np.concatenate(seen) + np.repeat(pseudocount / (len(codes) + pseudocount) / lengths, lengths)
-    patterns, pattern_of = unique_rows((rows[~complete] == FREE).view(np.uint8))
-    plans = [elimination.plan(factors, np.where(gaps, FREE, 0), instead=_INSTEAD) for gaps in patterns]
+    batches = _batches(factors, rows[~complete], shares[~complete], whole.entries + len(factors.logs))
 
     def from_data(logs: np.ndarray) -> tuple[np.ndarray, float]:
         """Each factor's frequency, with the model filling the gaps, and the rows' mean log-weight."""
-        frequencies, log_weight = known.copy(), float(known[known > 0] @ logs[known > 0])
-        for row, share, pattern in zip(rows[~complete], shares[~complete], pattern_of, strict=True):
-            marginals, log_z = plans[pattern].marginals(logs, row, of_factors=True)
-            frequencies, log_weight = frequencies + share * marginals, log_weight + share * log_z
+        frequencies, log_weight = known, float(known[known > 0] @ logs[known > 0])
+        for batch in batches:
+            source = batch.source
+            marginals, log_z = batch.plan.marginals(logs[source], batch.observed, of_factors=True)
+            frequencies = frequencies + batch.share * np.bincount(source, marginals, len(logs))
+            log_weight += batch.share * log_z
         return frequencies, log_weight
 
     start = from_data(factors.logs)[0]
@@ -77,6 +81,38 @@ def fit_factors(frame: Any, graph: Any, pseudocount: float) -> tuple[States, Fac
     return states, factors._replace(logs=logs)
 
 
+class _Batch:
+    """Equally frequent rows with gaps, as one network: for each row, a copy of the factors that touch its gaps."""
+
+    def __init__(self, factors: Factors, rows: np.ndarray, share: float) -> None:
+        starts, variables, _, offsets = factors.scopes
+        row, table = np.nonzero(np.logical_or.reduceat((rows == FREE)[:, variables], starts[:-1], axis=1))
+        lengths = np.diff(starts)[table]
+        cells = np.repeat(row, lengths) * rows.shape[1] + variables[_ranges(starts[table], lengths)]
+        cells, copies = np.unique(cells, return_inverse=True)
+        sizes = factors.sizes[cells % rows.shape[1]]
+        self.share, self.observed, self._tables = share, rows.ravel()[cells], (offsets[table], np.diff(offsets)[table])
+        together = Factors(sizes, lay_out_scopes(sizes, lengths, copies), np.empty(0))
+        self.plan = elimination.plan(together, self.observed, instead=_INSTEAD)
+
+    @property
+    def source(self) -> np.ndarray:
+        """Where the model has each entry of the copies."""
+        return _ranges(*self._tables)
+
+
+def _batches(factors: Factors, rows: np.ndarray, shares: np.ndarray, entries_a_row: int) -> list[_Batch]:
+    most, batches = max(_BATCH_ENTRIES // entries_a_row, 1), []
+    for share in np.unique(shares):
+        alike = rows[shares == share]
+        batches += [_Batch(factors, alike[first : first + most], share) for first in range(0, len(alike), most)]
+    return batches
+
+
+def _ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    return np.arange(lengths.sum()) + np.repeat(starts - np.cumsum(lengths) + lengths, lengths)
+
+
 def _read(frame: Any, graph: Any) -> tuple[States, list[list[int]], np.ndarray]:
     if not isinstance(frame, pd.DataFrame) or frame.empty or not frame.columns.is_unique:
         raise ValueError(f"frame must be a DataFrame with rows and distinct column names, got {reprlib.repr(frame)}")
@@ -88,11 +124,13 @@ def _read(frame: Any, graph: Any) -> tuple[States, list[list[int]], np.ndarray]:
         raise ValueError("graph must have at least one node")
     used = sorted({k for clique in cliques for k in clique})
     states: dict[Hashable, tuple[Hashable, ...]] = {}
-    codes = np.empty((len(frame), len(used)), np.int64)
-    for k, position in enumerate(used):
+    columns_of_codes = []
+    for position in used:
         column = pd.Categorical(frame.iloc[:, position])
         if not len(column.categories):
             raise ValueError(f"the column {frame.columns[position]!r} has no values")
-        states[frame.columns[position]], codes[:, k] = tuple(column.categories.tolist()), column.codes
+        states[frame.columns[position]] = tuple(column.categories.tolist())
+        columns_of_codes.append(column.codes)
+    codes = np.stack(columns_of_codes, axis=1)
     place = {position: k for k, position in enumerate(used)}
     return states, [[place[position] for position in clique] for clique in cliques], codes

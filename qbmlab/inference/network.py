@@ -11,15 +11,16 @@ import numpy as np
 
 from qbmlab.core import checks, store
 from qbmlab.core.distribution import Distribution, from_counts, from_outcomes
-from qbmlab.core.logs import log_of, log_sum
+from qbmlab.core.logs import log_sum
 from qbmlab.core.model import index_of, read_model, to_bqm
 from qbmlab.core.outcomes import Outcomes
 from qbmlab.core.rows import States, to_table
 from qbmlab.core.runtime import generator, stream_key
 from qbmlab.exact import elimination
-from qbmlab.exact.factors import FREE, Factors, NotIsingError, from_ising, lay_out_scopes, to_ising
-from qbmlab.inference import conditionals, uai
+from qbmlab.exact.factors import FREE, Factors, NotIsingError, from_ising, to_ising
+from qbmlab.inference import uai
 from qbmlab.inference.marginals import Marginals
+from qbmlab.inference.tables import from_conditionals, from_weights
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -42,20 +43,7 @@ class MarkovNetwork:
 
     def __init__(self, states: Mapping[Hashable, Any], factors: Iterable[tuple[Sequence[Hashable], Any]] = ()) -> None:
         named = checks.named_states(states)
-        index, sizes = index_of(list(named)), [len(values) for values in named.values()]
-        lengths, variables, tables = [], [], [np.empty(0)]
-        for factor in factors:
-            if not isinstance(factor, Sequence) or len(factor) != 2:
-                raise ValueError(f"each of factors must be a pair (variables, table), got {reprlib.repr(factor)}")
-            scope = checks.positions(factor[0], index)
-            tables.append(checks.table(f"the factor on {factor[0]!r}", factor[1], tuple(sizes[k] for k in scope)))
-            lengths.append(len(scope))
-            variables += scope
-        counts = np.array(sizes, np.int64)
-        self._set(
-            named,
-            Factors(counts, lay_out_scopes(counts, lengths, variables), log_of(np.concatenate(tables, axis=None))),
-        )
+        self._set(named, from_weights(named, factors))
 
     def _set(self, states: States, factors: Factors) -> "MarkovNetwork":
         self._states, self._factors, self.variables = states, factors, tuple(states)
@@ -74,7 +62,7 @@ class MarkovNetwork:
         A list of ([*parents, variable], table) is read the same way. Rows within 1% of summing to 1 are normalised.
         """
         named = checks.named_states(states)
-        return cls(named, conditionals.as_factors(named, tables))
+        return cls._of(named, from_conditionals(named, tables))
 
     @classmethod
     def from_bqm(cls, bqm: dimod.BinaryQuadraticModel, beta: float = 1.0) -> "MarkovNetwork":

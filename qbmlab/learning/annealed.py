@@ -14,8 +14,9 @@ from qbmlab.core.checks import ConvergenceError
 from qbmlab.core.runtime import Progress, stream_key
 from qbmlab.learning.machine import Machine
 from qbmlab.montecarlo.couplings import lay_out
+from qbmlab.montecarlo.ensembles import Ensemble
 from qbmlab.montecarlo.spins import random_spins
-from qbmlab.montecarlo.worldlines import Course, Readings, evolve, line_nanoseconds, straight_lines
+from qbmlab.montecarlo.worldlines import Course, Readings, line_nanoseconds
 
 LEAST_CHAINS = 8
 _SETTLING = 16  # sweeps among the free qubits; each halves what is left of the straight start
@@ -86,14 +87,11 @@ class Annealer:
         return np.concatenate([traces for traces, _ in parts]), np.concatenate([errors for _, errors in parts])
 
     def _run(self, rows: np.ndarray, steps: int, measured: int, progress: Progress) -> tuple[Readings, np.ndarray]:
-        pins = self.machine.padded(rows)
-        spins = np.where(pins != 0, pins, random_spins(self.rng, *pins.shape))
-        lines = straight_lines(self.machine.ising, self.model, spins, self.gamma.max())
+        ising, pins = self.machine.ising, self.machine.padded(rows)
+        ensemble = Ensemble(ising, self.gamma, pins, random_spins(self.rng, *pins.shape))
         betas = np.concatenate([np.zeros(_SETTLING), np.arange(1, steps + 1) / steps, np.ones(measured)])
-        course = Course(betas, np.ones(len(betas)), measured)
-        return evolve(
-            self.model, self.gamma, lines, course, stream_key(self.rng), progress, pinned=pins != 0
-        ), lines.starts
+        course, everyone = Course(betas, np.ones(len(betas)), measured), np.arange(len(rows))
+        return ensemble.run(ising, self.gamma, course, everyone, stream_key(self.rng), progress), ensemble.spins
 
 
 def mean_derivatives(

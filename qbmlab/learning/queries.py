@@ -12,7 +12,7 @@ from qbmlab.core.rows import States
 from qbmlab.exact.basis import spins_of, to_distribution
 from qbmlab.learning.annealed import LEAST_CHAINS, Annealer
 from qbmlab.learning.data import distinct
-from qbmlab.learning.exact import RoundingError
+from qbmlab.learning.exact import RoundingError, leaf_traces
 from qbmlab.learning.gradients import exact_table
 from qbmlab.learning.machine import Machine
 from qbmlab.samplers.boltzmann import BoltzmannSampler
@@ -30,9 +30,11 @@ class Queries:
         if self.table is not None:
             with contextlib.suppress(RoundingError):
                 return self.table.project(rows)[0], np.zeros(len(rows)), outcome
-        annealer = Annealer(self.machine, rng)
-        chains = max(LEAST_CHAINS, 512 // len(rows))
-        return *annealer.log_traces(rows, chains, annealer.steps_for(rows, 0.4)), outcome
+        traces, errors = leaf_traces(self.machine, rows), np.zeros(len(rows))
+        if (left := np.isnan(traces)).any():
+            annealer, chains = Annealer(self.machine, rng), max(LEAST_CHAINS, 512 // int(left.sum()))
+            traces[left], errors[left] = annealer.log_traces(rows[left], chains, annealer.steps_for(rows[left], 0.4))
+        return traces, errors, outcome
 
     def log_z(self, rng: np.random.Generator) -> tuple[float, float]:
         if self.table is not None:
@@ -47,12 +49,9 @@ class Queries:
             with contextlib.suppress(RoundingError):
                 return self.table.project(rows)[1][outcome]
         annealer = Annealer(self.machine, rng)
-        batches = annealer.batches(
-            rows, max(2 * LEAST_CHAINS, 512 // len(rows)), annealer.steps_for(rows, 1.0), measured=32
-        )
-        return np.concatenate([batch.average(batch.readings.zero_time)[0] for batch in batches])[
-            outcome, : rows.shape[1]
-        ]
+        chains, steps = max(2 * LEAST_CHAINS, 512 // len(rows)), annealer.steps_for(rows, 1.0)
+        means = [batch.average(batch.readings.zero_time)[0] for batch in annealer.batches(rows, chains, steps, 32)]
+        return np.concatenate(means)[outcome, : rows.shape[1]]
 
     def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
         machine = self.machine

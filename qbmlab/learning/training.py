@@ -10,13 +10,13 @@ import numpy as np
 import scipy.optimize
 
 from qbmlab.core.model import to_bqm
-from qbmlab.core.runtime import Progress, stream_key
+from qbmlab.core.runtime import Progress, serial_libraries, stream_key
 from qbmlab.learning.annealed import Annealer, mean_derivatives
 from qbmlab.learning.exact import Roles, RoundingError, Table
 from qbmlab.learning.machine import Data, Machine
-from qbmlab.montecarlo.couplings import lay_out
+from qbmlab.montecarlo.ensembles import Ensemble
 from qbmlab.montecarlo.spins import random_spins
-from qbmlab.montecarlo.worldlines import Course, Lines, evolve, straight_lines
+from qbmlab.montecarlo.worldlines import Course, Readings
 from qbmlab.samplers.temperature import Thermostat
 
 _CHECKPOINTS, _QUICK_CHECK, _MOST_KEPT_SPINS = 20, 0.3, 2_000_000
@@ -119,35 +119,22 @@ def fit_exactly(problem: Problem, max_iter: int, tol: float) -> None:
 
 
 class _Persistent:
-    """World lines that follow the model as it changes, a few sweeps for each step."""
+    """Chains that follow the model as it changes, a few sweeps for each step."""
 
-    def __init__(self, machine: Machine, pins: np.ndarray, rng: np.random.Generator) -> None:
-        self.pinned, self.rng, self.fresh = pins != 0, rng, np.ones(len(pins), bool)
-        spins = np.where(self.pinned, pins, random_spins(rng, *pins.shape))
-        self.lines: Lines = straight_lines(
-            machine.ising, lay_out(machine.ising, for_lines=True), spins, np.abs(machine.gamma).max()
-        )
+    def __init__(self, machine: Machine, pins: np.ndarray, sweeps: int, rng: np.random.Generator) -> None:
+        self.sweeps, self.rng, self.fresh = sweeps, rng, np.ones(len(pins), bool)
+        self.ensemble = Ensemble(machine.ising, machine.gamma, pins, random_spins(rng, *pins.shape))
 
-    def average(
-        self, machine: Machine, copies: np.ndarray, weights: np.ndarray, sweeps: int, progress: Progress
-    ) -> np.ndarray:
-        gamma, model = np.abs(machine.gamma), lay_out(machine.ising, for_lines=True)
-        self.lines = self.lines.with_room_for(gamma.max())
-        for chosen, count in ((copies[self.fresh[copies]], 16), (copies, sweeps)):
-            course = Course(np.ones(count), np.ones(count), sweeps * 3 // 4, 4 if gamma.any() else 1)
-            if len(chosen):
-                seen = evolve(
-                    model,
-                    gamma,
-                    self.lines,
-                    course,
-                    stream_key(self.rng),
-                    progress,
-                    copies=chosen,
-                    pinned=self.pinned[chosen],
-                )
-        self.fresh[copies] = False
+    def average(self, machine: Machine, copies: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        if self.fresh[copies].any():
+            self._run(machine, copies[self.fresh[copies]], 16, 0)
+            self.fresh[copies] = False
+        seen = self._run(machine, copies, self.sweeps, self.sweeps * 3 // 4)
         return mean_derivatives(machine, seen.spins, seen.kinks, weights)
+
+    def _run(self, machine: Machine, copies: np.ndarray, sweeps: int, measured: int) -> Readings:
+        course, idle = Course(np.ones(sweeps), np.ones(sweeps), measured), Progress("", silent=True)
+        return self.ensemble.run(machine.ising, machine.gamma, course, copies, stream_key(self.rng), idle)
 
 
 def fit_by_sampling(
@@ -163,36 +150,33 @@ def fit_by_sampling(
     start, (rows, weights) = problem.start, problem.data
     size, ends = start.size, (start.ising.rows, start.ising.cols)
     pairs = slice(size, size + len(ends[0]))
-    kept = _Persistent(start, start.padded(rows), rng) if len(rows) * size <= _MOST_KEPT_SPINS else None
-    free = _Persistent(start, np.zeros((num_reads if thermostat is None else 0, size), np.int8), rng)
+    sweeps = 10 if size <= 24 else 4  # a small model can afford fresher, quieter chains
+    kept = None
+    if len(rows) * size <= _MOST_KEPT_SPINS:
+        kept = _Persistent(start.clamped() if problem.bound else start, start.padded(rows), sweeps, rng)
+    free = _Persistent(start, np.zeros((num_reads if thermostat is None else 0, size), np.int8), sweeps, rng)
     centre = start.padded((weights @ rows)[None])[0]
     parameters, cumulative = problem.parameters, np.cumsum(weights)
-    sweeps = 10 if size <= 24 else 4  # a small model can afford fresher, quieter chains
     momentum, power = np.zeros((2, len(parameters)))
     checked = Data(*_systematic(rows, cumulative, 48, rng)) if len(rows) > 48 else problem.data
-    with Progress("Training", max_iter) as progress:
-        idle = Progress("", silent=True)
+    with serial_libraries(), Progress("Training", max_iter) as progress:
         for step in range(max_iter + 1):
             machine = problem.machine(parameters)
             observed = machine.clamped() if problem.bound else machine
             if thermostat is None:
-                unpinned = free.average(machine, np.arange(num_reads), np.full(num_reads, 1 / num_reads), sweeps, idle)
+                unpinned = free.average(machine, np.arange(num_reads), np.full(num_reads, 1 / num_reads))
             else:
                 unpinned = _from_sampler(machine, thermostat, labels, num_reads)
             due = step % math.ceil(max_iter / _CHECKPOINTS) == 0 or step == max_iter
-            if (
-                problem.report(
-                    machine, _checkpoint(problem, machine, step, checked, unpinned, rng, thermostat) if due else None
-                )
-                or step == max_iter
-            ):
+            line = _checkpoint(problem, machine, step, checked, unpinned, rng, thermostat) if due else None
+            if problem.report(machine, line) or step == max_iter:
                 return
             if thermostat is not None and Roles.of(observed).seconds < 0.02:
                 pinned = Table(observed).evaluate(problem.data, 0.0)[1]
             else:
                 chosen, shares = _systematic(np.arange(len(rows)), cumulative, num_reads, rng)
-                chains = kept or _Persistent(observed, start.padded(rows[chosen]), rng)
-                pinned = chains.average(observed, chosen if kept else np.arange(len(chosen)), shares, sweeps, idle)
+                chains = kept or _Persistent(observed, start.padded(rows[chosen]), sweeps, rng)
+                pinned = chains.average(observed, chosen if kept else np.arange(len(chosen)), shares)
             gradient = problem.penalised(machine, pinned - unpinned)[1]
 
             if step < max_iter / 2:

@@ -8,9 +8,18 @@ import numpy as np
 from qbmlab.core.lanes import LANES, kernel, store
 from qbmlab.core.model import Terms
 from qbmlab.core.runtime import DONE, STOP, Progress, hashed, run_blocks
-from qbmlab.montecarlo.couplings import Backlog, Couplings, new_backlog, refresh
-from qbmlab.montecarlo.noise import Noise, new_noise, restart
-from qbmlab.montecarlo.spins import REFRESH_EVERY, Walkers, in_model_units, new_walkers, sweep
+from qbmlab.montecarlo.couplings import Couplings
+from qbmlab.montecarlo.spins import (
+    REFRESH_EVERY,
+    Walkers,
+    copy_in,
+    copy_out,
+    in_model_units,
+    measure,
+    new_walkers,
+    restart,
+    sweep,
+)
 
 MOST_KNOTS = 2**16
 
@@ -62,21 +71,8 @@ def anneal(
     width = plan.reads_per_block
 
     def task(first: int, last: int, signal: np.ndarray) -> None:
-        order = np.arange(len(model.linear), dtype=np.uint32)
-        rows, walkers = samples[first * width : last * width], new_walkers(model, 1)
-        _anneal(
-            model,
-            rows,
-            width,
-            first + first_read // width,
-            plan,
-            key,
-            walkers,
-            new_backlog(model),
-            new_noise(plan.heat_bath),
-            order,
-            signal,
-        )
+        rows, walkers = samples[first * width : last * width], new_walkers(model, 1, heat_bath=plan.heat_bath)
+        _anneal(model, rows, width, first + first_read // width, plan, key, walkers, signal)
 
     num_blocks = -(-len(samples) // width)
     run_blocks(task, num_blocks, num_blocks * (plan.num_steps * plan.hold + 4) * model.sweep_nanoseconds, progress)
@@ -91,27 +87,21 @@ def _anneal(
     plan: Plan,
     key: np.uint64,
     walkers: Walkers,
-    backlog: Backlog,
-    noise: Noise,
-    order: np.ndarray,
     signal: np.ndarray,
 ) -> None:
-    spins, size, only = walkers.spins[0], len(order), np.int64(0)
+    size, only = len(walkers.order), np.int64(0)
     stride = (len(plan.knots) - 1) / max(plan.num_steps - 1, 1)
     for start in range(0, len(samples), width):
         reads = min(width, len(samples) - start)
         block_key = hashed(key, first_block + start // width)
-        restart(noise, block_key)
-        walkers.moved[0] = 0
-        for site in range(size):
-            store(spins, site, np.nan)
-            for lane in range(reads):
-                spins[site, lane] = samples[start + lane, site]
+        restart(walkers, block_key)
+        for lane in range(reads):
+            copy_in(walkers, lane, samples[start + lane])
         for done in range(plan.num_steps * plan.hold):
             if signal[STOP]:
                 return
             if done % REFRESH_EVERY == 0:
-                refresh(model, spins, walkers.fields[0], backlog)
+                measure(model, walkers, only)
             place = done // plan.hold * stride
             knot = int(place)
             rise = plan.knots[min(knot + 1, len(plan.knots) - 1)] - plan.knots[knot]
@@ -119,9 +109,8 @@ def _anneal(
             if plan.random_order:
                 for k in range(size):
                     bits = hashed(~block_key, done * size + k) >> np.uint64(32)
-                    order[k] = (bits * np.uint64(size)) >> np.uint64(32)
-            sweep(model, walkers, only, order, backlog, noise)
+                    walkers.order[k] = (bits * np.uint64(size)) >> np.uint64(32)
+            sweep(model, walkers, only, reads)
             signal[DONE] += reads
-        for site in range(size):
-            for lane in range(reads):
-                samples[start + lane, site] = spins[site, lane]
+        for lane in range(reads):
+            copy_out(walkers, lane, samples[start + lane])

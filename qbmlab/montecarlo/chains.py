@@ -15,7 +15,7 @@ from qbmlab.montecarlo.worldlines import (
     Lines,
     line_nanoseconds,
     new_cutter,
-    reseed,
+    restart,
     straight_lines,
     sweep_lines,
 )
@@ -99,7 +99,7 @@ def _temper_lines(
     record: Record,
     signal: np.ndarray,
 ) -> None:
-    reseed(cutter, hashed(key, 2 * chain))
+    restart(cutter, hashed(key, 2 * chain))
     line_up(ladders, ladder, betas, hashed(key, 2 * chain + 1))
     for draw in range(record.draws.shape[1]):
         for done in range(draw * spacing, (draw + 1) * spacing):

@@ -6,7 +6,6 @@ dx = (R − 1) x − μ x³ − β e (Jx), and de = −ξ (x² − a) e, where a
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
 from scipy.sparse.linalg import eigsh
 
 from qbmlab.core.lanes import LANES, aligned, any_lane, convert, kernel, load, store, where
@@ -22,20 +21,13 @@ from qbmlab.montecarlo.couplings import (
     settle,
     spread_change,
 )
-from qbmlab.montecarlo.noise import Noise, fill_uniform, new_noise, restart
+from qbmlab.montecarlo.noise import Noise, fill_uniform, new_noise, reseed
 from qbmlab.montecarlo.spins import REFRESH_EVERY
 
 # The published values suit integer Wishart couplings whose lowest eigenvalue is about −60,000, so J is scaled to that.
 PUBLISHED_SCALE = 6e4
-_TIME_STEP, _SATURATION, _BOOST, _SHARPNESS, _PATIENCE, _NOISE, _LARGEST_ERROR = (
-    0.00625,
-    0.5,
-    5.0,
-    10.0,
-    2000.0,
-    0.5,
-    32.0,
-)
+_TIME_STEP, _SATURATION, _BOOST, _SHARPNESS = 0.00625, 0.5, 5.0, 10.0  # dt, μ, ρ, δ
+_PATIENCE, _NOISE, _LARGEST_ERROR = 2000.0, 0.5, 32.0
 _NOISE_EVERY = 16
 
 
@@ -89,12 +81,12 @@ def _spectral_range(terms: Terms, unit: float) -> tuple[float, float]:
     if not terms.quadratic.any():
         return 1.0, 1.0
     size = len(terms.linear)
-    half = scipy.sparse.coo_array((terms.quadratic / unit, (terms.rows, terms.cols)), shape=(size, size))
+    matrix = terms.coupling_matrix() / unit
     if size <= 300:
-        values = np.linalg.eigvalsh(half.toarray() + half.toarray().T)
+        values = np.linalg.eigvalsh(matrix @ np.eye(size))
     else:
         start = np.random.default_rng(0).normal(size=size)
-        values = eigsh((half + half.T).tocsr(), 2, which="BE", v0=start, tol=1e-2, return_eigenvectors=False)
+        values = eigsh(matrix, 2, which="BE", v0=start, tol=1e-2, return_eigenvectors=False)
     # Rounded, so that the last bits of a threaded library cannot change a chaotic trajectory.
     return float(f"{-values.min():.4g}"), float(f"{values.max():.4g}")
 
@@ -119,7 +111,7 @@ def _run(
     amplitudes, errors, inputs, signs, fields = work[0], work[1], work[2], work[3], work[4]
     gain, zero = machine.coupling * scale, convert(0.0, work)
     for block in range(first, last):
-        restart(noise, hashed(key, block))
+        reseed(noise, hashed(key, block))
         fill_uniform(noise.state, draws)
         for site in range(len(signs)):
             start = 1e-3 * (convert(load(draws, site), work) - 0.5)

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from qbmlab.core.lanes import any_lane, convert, kernel, load, store, where
+from qbmlab.core.lanes import LANES, any_lane, convert, kernel, load, store, where
 from qbmlab.core.model import Terms
-from qbmlab.montecarlo.couplings import Backlog, Couplings, spread_change
-from qbmlab.montecarlo.noise import Noise, next_row
+from qbmlab.montecarlo.couplings import Couplings, spread_change
+from qbmlab.montecarlo.noise import next_lanes
 from qbmlab.montecarlo.spins import Walkers
 
 LARGEST = 12
@@ -68,11 +68,9 @@ def tight_clusters(ising: Terms, model: Couplings, beta: float) -> Clusters:
 
 
 @kernel
-def flip_clusters(
-    model: Couplings, clusters: Clusters, walkers: Walkers, group: int, backlog: Backlog, noise: Noise
-) -> None:
+def flip_clusters(model: Couplings, clusters: Clusters, walkers: Walkers, group: int) -> None:
     """Offer a flip to each cluster in turn."""
-    spins, fields = walkers.spins[group], walkers.fields[group]
+    spins, fields, noise = walkers.spins[group], walkers.fields[group], walkers.noise
     beta = convert(load(walkers.betas, group), spins)
     gained = convert(0.0, spins)
     for cluster in range(len(clusters.starts) - 1):
@@ -84,13 +82,13 @@ def flip_clusters(
         for k in range(clusters.bond_starts[cluster], clusters.bond_starts[cluster + 1]):
             pair = load(spins, clusters.bond_ends[k, 0]) * load(spins, clusters.bond_ends[k, 1])
             rise += 4.0 * clusters.bond_weights[k] * pair
-        noise.left[0] = next_row(noise, noise.left[0])
-        accepted = beta * rise <= convert(load(noise.ready, noise.left[0]), spins)
+        allowance, noise.left[0] = next_lanes(noise, noise.left[0], LANES)
+        accepted = beta * rise <= convert(allowance, spins)
         if any_lane(accepted):
             gained += where(accepted, rise, 0.0)
             for k in range(first, last):
                 site = clusters.members[k]
                 change = where(accepted, -2.0 * load(spins, site), 0.0)
                 store(spins, site, load(spins, site) + change)
-                spread_change(model, fields, backlog, 0, site, change)
+                spread_change(model, fields, walkers.backlog, 0, site, change)
     store(walkers.energies, group, load(walkers.energies, group) + convert(gained, np.float64))

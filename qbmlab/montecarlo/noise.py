@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from qbmlab.core.lane_math import log32
-from qbmlab.core.lanes import LANES, aligned, convert, inlined, kernel, load, scratch, store
+from qbmlab.core.lanes import LANES, Lanes, aligned, convert, inlined, kernel, load, scratch, store
 from qbmlab.core.runtime import hashed
 
 LARGEST_ALLOWANCE = 32 * math.log(2)
+_BATCH = 32 * LANES
 
 
 class Noise(NamedTuple):
@@ -20,16 +21,16 @@ class Noise(NamedTuple):
 
     state: np.ndarray
     ready: np.ndarray
-    left: np.ndarray  # how many rows of `ready` are unused
+    left: np.ndarray  # how many values of `ready` are unused
     heat_bath: bool  # otherwise Metropolis
 
 
 def new_noise(heat_bath: bool) -> Noise:
-    return Noise(aligned((4,), np.uint32), aligned((32,), np.float32), scratch((1,), np.int64), heat_bath)
+    return Noise(aligned((4,), np.uint32), scratch((_BATCH + LANES,), np.float32), scratch((1,), np.int64), heat_bath)
 
 
 @inlined
-def restart(noise: Noise, key: np.uint64) -> None:
+def reseed(noise: Noise, key: np.uint64) -> None:
     noise.left[0] = 0
     for row in range(len(noise.state)):
         for lane in range(LANES):
@@ -40,7 +41,7 @@ def restart(noise: Noise, key: np.uint64) -> None:
 def fill_uniform(state: np.ndarray, out: np.ndarray) -> None:
     """Float32 in (0, 1], spaced 2⁻³¹ apart near zero, where rare moves are decided."""
     a, b, c, d = load(state, 0), load(state, 1), load(state, 2), load(state, 3)
-    for row in range(len(out)):
+    for row in range(out.size // LANES):
         total = a + d
         bits = ((total << 7) | (total >> 25)) + a
         store(out, row, convert(bits >> 1, np.float32) * 2.0**-31 + 2.0**-32)
@@ -54,27 +55,29 @@ def fill_uniform(state: np.ndarray, out: np.ndarray) -> None:
 
 @kernel
 def _refill(noise: Noise) -> None:
-    fill_uniform(noise.state, noise.ready)
-    for row in range(len(noise.ready)):
+    fill_uniform(noise.state, noise.ready[:_BATCH])
+    for row in range(_BATCH // LANES):
         u = load(noise.ready, row)
         store(noise.ready, row, 0.0 - log32(u / ((1.0 - u) + 2.0**-32) if noise.heat_bath else u))
 
 
 @inlined
-def next_row(noise: Noise, left: int) -> int:
-    """The row of `noise.ready` to use next, which is also how many are left after it."""
-    if left == 0:
+def next_place(noise: Noise, left: int, count: int) -> int:
+    """Where `noise.ready` has `count` fresh allowances, which is also how many are `left` after them."""
+    if left < count:
         _refill(noise)
-        return len(noise.ready) - 1
-    return left - 1
+        left = _BATCH
+    return left - count
+
+
+@inlined
+def next_lanes(noise: Noise, left: int, width: int) -> tuple[Lanes, int]:
+    """Allowances that are fresh in the first `width` lanes, so that empty lanes waste none; and the new `left`."""
+    left = next_place(noise, left, width)
+    return load(noise.ready[np.uint64(left) :], 0), left
 
 
 @inlined
 def next_value(noise: Noise) -> float:
-    """The next single allowance. A stream is read this way or by rows, never both."""
-    if noise.left[0] == 0:
-        _refill(noise)
-        noise.left[0] = noise.ready.size
-    noise.left[0] -= 1
-    place = np.uint64(noise.left[0])
-    return noise.ready[place // np.uint64(LANES), place % np.uint64(LANES)]
+    noise.left[0] = next_place(noise, noise.left[0], 1)
+    return noise.ready[np.uint64(noise.left[0])]

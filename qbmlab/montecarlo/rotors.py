@@ -8,7 +8,7 @@ from qbmlab.core.lane_math import small_cos_sin
 from qbmlab.core.lanes import LANES, aligned, any_lane, convert, kernel, load, store, where
 from qbmlab.core.runtime import DONE, STOP, Progress, hashed, run_blocks
 from qbmlab.montecarlo.couplings import Backlog, Couplings, field_at, new_backlog, refresh, settle, spread_change
-from qbmlab.montecarlo.noise import Noise, fill_uniform, new_noise, next_row, restart
+from qbmlab.montecarlo.noise import Noise, fill_uniform, new_noise, next_lanes, reseed
 from qbmlab.montecarlo.spins import REFRESH_EVERY, in_model_units
 
 
@@ -61,8 +61,8 @@ def _turn(
     signal: np.ndarray,
 ) -> None:
     for block in range(first, last):
-        cosines, sines, row = rotors[block, 0], rotors[block, 1], 0
-        restart(noise, hashed(key, block))
+        cosines, sines, left = rotors[block, 0], rotors[block, 1], 0
+        reseed(noise, hashed(key, block))
         for sweep in range(len(betas)):
             if signal[STOP]:
                 return
@@ -77,8 +77,8 @@ def _turn(
                     betas[sweep] * moved * field_at(model, fields, backlog, waiting, change, site)
                     - drives[sweep] * raised
                 )
-                row = next_row(noise, row)
-                accepted = cost <= convert(load(noise.ready, row), cosines)
+                allowance, left = next_lanes(noise, left, LANES)
+                accepted = cost <= convert(allowance, cosines)
                 if any_lane(accepted):
                     change = where(accepted, moved, 0.0)
                     store(cosines, site, load(cosines, site) + change)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qbmlab.core.lanes import LANES, inlined, scratch
-from qbmlab.montecarlo.noise import Noise, new_noise, next_row, restart
+from qbmlab.core.lanes import inlined, scratch
+from qbmlab.montecarlo.noise import Noise, new_noise, next_place, reseed
 
 
 class Record(NamedTuple):
@@ -38,7 +38,7 @@ def new_ladders(chains: int, rungs: int) -> Ladders:
 
 @inlined
 def line_up(ladders: Ladders, ladder: np.ndarray, betas: np.ndarray, key: np.uint64) -> None:
-    restart(ladders.noise, key)
+    reseed(ladders.noise, key)
     for walker in range(len(ladders.from_top)):
         ladders.holders[walker // len(ladder), walker % len(ladder)] = walker
         ladders.from_top[walker], betas[walker] = False, ladder[walker % len(ladder)]
@@ -56,24 +56,18 @@ def swap(
     chains: int,
 ) -> None:
     holders, from_top, noise = ladders
-    row, used = noise.left[0], LANES  # a row of allowances serves sixteen pairs
+    left = noise.left[0]
     for chain in range(chains):
         for rung in range(parity, len(ladder) - 1, 2):
-            if used == LANES:
-                row, used = next_row(noise, row), 0
             hot, cold = holders[chain, rung], holders[chain, rung + 1]
-            rise = energies[hot] - energies[cold]
-            refused = (ladder[rung + 1] - ladder[rung]) * rise > noise.ready[row, used]
-            used += 1
+            rise, left = energies[hot] - energies[cold], next_place(noise, left, 1)
+            refused = (ladder[rung + 1] - ladder[rung]) * rise > noise.ready[np.uint64(left)]
             traded = (hot ^ cold) * (1 - refused)  # no branch: its outcome could not be predicted
             hot, cold = np.uint32(hot ^ traded), np.uint32(cold ^ traded)
             holders[chain, rung], holders[chain, rung + 1] = hot, cold
-            betas[hot], betas[cold] = (
-                ladder[rung],
-                ladder[rung + 1],
-            )
+            betas[hot], betas[cold] = ladder[rung], ladder[rung + 1]
             record.rejections[first + chain, rung] += refused
         from_top[holders[chain, 0]] = True
         record.descents[first + chain] += from_top[holders[chain, -1]]
         from_top[holders[chain, -1]] = False
-    noise.left[0] = row
+    noise.left[0] = left

@@ -8,14 +8,23 @@ from typing import NamedTuple
 import numpy as np
 
 from qbmlab.core import checks
-from qbmlab.core.lanes import LANES, convert, inlined, kernel, load, scratch, store
+from qbmlab.core.lanes import LANES, inlined, kernel, scratch
 from qbmlab.core.model import Terms
 from qbmlab.core.runtime import DONE, STOP, Progress, hashed, run_blocks
 from qbmlab.montecarlo.anneal import geometric
 from qbmlab.montecarlo.clusters import Clusters, flip_clusters
-from qbmlab.montecarlo.couplings import Backlog, Couplings, new_backlog, refresh
-from qbmlab.montecarlo.noise import Noise, new_noise, restart
-from qbmlab.montecarlo.spins import REFRESH_EVERY, Walkers, in_model_units, new_walkers, sweep
+from qbmlab.montecarlo.couplings import Couplings
+from qbmlab.montecarlo.spins import (
+    REFRESH_EVERY,
+    Walkers,
+    copy_in,
+    copy_out,
+    in_model_units,
+    measure,
+    new_walkers,
+    restart,
+    sweep,
+)
 from qbmlab.montecarlo.swaps import Ladders, Record, line_up, new_ladders, new_record, swap
 
 
@@ -25,9 +34,6 @@ class _Block(NamedTuple):
     walkers: Walkers
     ladders: Ladders
     lowest: np.ndarray  # for each chain: the least energy seen
-    order: np.ndarray
-    backlog: Backlog
-    flips: Noise
 
 
 def search_ladder(ising: Terms, num_replicas: int) -> np.ndarray:
@@ -72,14 +78,8 @@ def temper(
     ladder = in_model_units(model, ladder)
 
     def task(first: int, last: int, signal: np.ndarray) -> None:
-        block = _Block(
-            new_walkers(model, groups),
-            new_ladders(width, rungs),
-            scratch((width,), np.float64),
-            np.arange(size, dtype=np.uint32),
-            new_backlog(model),
-            new_noise(heat_bath=not search),
-        )
+        walkers = new_walkers(model, groups, heat_bath=not search)
+        block = _Block(walkers, new_ladders(width, rungs), scratch((width,), np.float64))
         _temper(model, clusters, states, ladder, spacing, search, key, first, last, block, record, signal)
 
     sweeps = num_blocks * groups * (num_draws * spacing + 4)
@@ -114,10 +114,10 @@ def _temper(
                     if signal[STOP]:
                         return
                     if done % REFRESH_EVERY == 0:
-                        _measure(model, walkers, group, block.backlog)
-                    sweep(model, walkers, group, block.order, block.backlog, block.flips)
+                        measure(model, walkers, group)
+                    sweep(model, walkers, group, min(chains * rungs - group * LANES, LANES))
                     if len(clusters.members):
-                        flip_clusters(model, clusters, walkers, group, block.backlog, block.flips)
+                        flip_clusters(model, clusters, walkers, group)
                 swap(block.ladders, ladder, walkers.betas, walkers.energies, done & 1, record, first, chains)
                 if search:
                     for chain in range(chains):
@@ -126,37 +126,26 @@ def _temper(
                 done += 1
             if not search or spacing == 0:
                 for chain in range(chains):
-                    _copy_out(walkers, block.ladders.holders[chain, -1], record.draws[first + chain, draw])
+                    copy_out(walkers, block.ladders.holders[chain, -1], record.draws[first + chain, draw])
         for chain in range(chains):
             for back in range(1, states.shape[1] + 1):
-                _copy_out(walkers, block.ladders.holders[chain, -back], states[first + chain, -back])
+                copy_out(walkers, block.ladders.holders[chain, -back], states[first + chain, -back])
 
 
 @inlined
 def _start(block: _Block, states: np.ndarray, ladder: np.ndarray, key: np.uint64) -> None:
-    spins, rungs, size = block.walkers.spins, len(ladder), len(block.order)
-    restart(block.flips, hashed(key, 0))
-    line_up(block.ladders, ladder, block.walkers.betas, hashed(key, 1))
-    for row in range(len(spins) * size):
-        store(spins, row, np.nan)
+    walkers, rungs, size = block.walkers, len(ladder), states.shape[2]
+    restart(walkers, hashed(key, 0))
+    line_up(block.ladders, ladder, walkers.betas, hashed(key, 1))
     for walker in range(len(states) * rungs):
-        chain, rung, group, lane = walker // rungs, walker % rungs, walker // LANES, walker % LANES
-        block.lowest[chain], block.walkers.moved[group] = np.inf, 0
+        chain, rung = divmod(walker, rungs)
+        block.lowest[chain] = np.inf
+        if rungs - rung <= states.shape[1]:
+            copy_in(walkers, walker, states[chain, rung - rungs])
+            continue
         for site in range(size):
-            if rungs - rung <= states.shape[1]:
-                spins[group, site, lane] = states[chain, rung - rungs, site]
-            else:
-                spins[group, site, lane] = 1 - 2 * np.int64(hashed(key, 2 + walker * size + site) >> np.uint64(63))
-
-
-@inlined
-def _measure(model: Couplings, walkers: Walkers, group: int, backlog: Backlog) -> None:
-    spins, fields = walkers.spins[group], walkers.fields[group]
-    refresh(model, spins, fields, backlog)
-    twice = convert(0.0, np.float64)
-    for site in range(len(spins)):
-        twice += convert(load(spins, site) * (load(fields, site) + model.linear[site]), np.float64)
-    store(walkers.energies, group, 0.5 * twice)
+            bit = np.int64(hashed(key, 2 + walker * size + site) >> np.uint64(63))
+            walkers.spins[walker // LANES, site, walker % LANES] = 1 - 2 * bit
 
 
 @inlined
@@ -166,10 +155,4 @@ def _keep_best(block: _Block, chain: int, best: np.ndarray) -> None:
         energy = block.walkers.energies[walker]
         if energy < block.lowest[chain]:
             block.lowest[chain] = energy
-            _copy_out(block.walkers, walker, best)
-
-
-@inlined
-def _copy_out(walkers: Walkers, walker: int, out: np.ndarray) -> None:
-    for site in range(len(out)):
-        out[site] = walkers.spins[walker // LANES, site, walker % LANES]
+            copy_out(block.walkers, walker, best)

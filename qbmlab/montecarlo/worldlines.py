@@ -16,9 +16,10 @@ from qbmlab.core.lanes import LANES, Lanes, convert, inlined, kernel, load, scra
 from qbmlab.core.model import Terms
 from qbmlab.core.runtime import DONE, STOP, Progress, hashed, run_blocks
 from qbmlab.montecarlo.couplings import Couplings, energies
-from qbmlab.montecarlo.noise import Noise, new_noise, next_value, restart
+from qbmlab.montecarlo.noise import Noise, new_noise, next_value, reseed
 
 MOST_KINKS = 1e5
+_MANY_PIECES = 3 * LANES
 
 
 class Lines(NamedTuple):
@@ -98,7 +99,7 @@ def new_cutter(lines: Lines) -> Cutter:
 def line_nanoseconds(model: Couplings, rates: np.ndarray) -> float:
     """A rough cost of one sweep of one copy."""
     rate = float(np.mean(rates)) if len(rates) else 0.0
-    return (20 + 30 * rate) * len(rates) + len(model.weights) * (0.5 + rate * (1 + rate / 8))
+    return (20 + 30 * rate) * len(rates) + len(model.weights) * (0.5 + rate * (1 + min(rate, _MANY_PIECES / 2) / 8))
 
 
 def evolve(
@@ -148,13 +149,12 @@ def _evolve(
 ) -> None:
     for number in range(first, last):
         copy, own = copies[number], hashed(key, number)
-        reseed(cutter, own)
+        restart(cutter, own)
         for sweep in range(len(course.betas)):
             if signal[STOP]:
                 return
-            readings.log_weights[number] -= (course.betas[sweep] - course.betas[max(sweep - 1, 0)]) * lines.energies[
-                copy
-            ]
+            cooling = course.betas[sweep] - course.betas[max(sweep - 1, 0)]
+            readings.log_weights[number] -= cooling * lines.energies[copy]
             sweep_lines(model, gamma, lines, copy, course.betas[sweep], course.drives[sweep], pinned[number], cutter)
             signal[DONE] += 1
             seen = sweep - len(course.betas) + course.measured
@@ -175,9 +175,9 @@ def _evolve(
 
 
 @inlined
-def reseed(cutter: Cutter, key: np.uint64) -> None:
-    restart(cutter.waits, hashed(key, 0))
-    restart(cutter.flips, hashed(key, 1))
+def restart(cutter: Cutter, key: np.uint64) -> None:
+    reseed(cutter.waits, hashed(key, 0))
+    reseed(cutter.flips, hashed(key, 1))
 
 
 @kernel
@@ -206,8 +206,11 @@ def sweep_lines(
                 gained += (spin - starts[site]) * field
                 starts[site], means[site] = spin, spin
             continue
-        for row in range(pieces // LANES + 1):
-            store(integrals, row, _field_integral(model, starts, counts, times, site, load(cuts, row)))
+        if pieces > _MANY_PIECES:
+            _long_integrals(model, starts, counts, times, site, pieces, cutter)
+        else:
+            for row in range(pieces // LANES + 1):
+                store(integrals, row, _field_integral(model, starts, counts, times, site, load(cuts, row)))
         # The first and last pieces are one, joined across t = 0.
         joined = integrals[1] - integrals[0] + integrals[pieces] - integrals[pieces - 1]
         first = starts[site] if pinned[site] else 1 if 2 * beta * joined <= next_value(cutter.flips) else -1
@@ -258,10 +261,37 @@ def _field_integral(
         pull, kink = model.weights[k] * starts[other], 0
         at_zero += pull
         while True:  # the first pair is always taken, so that the usual line costs no branch
-            low, high = convert(times[other, kink], ends), convert(times[other, kink + 1], ends)
-            below = where(ends < high, ends, high)
-            reversed_part += pull * where(low < below, below, low)
+            reversed_part += pull * _clipped(ends, times[other, kink], times[other, kink + 1])
             kink += 2
             if kink >= counts[other]:
                 break
     return at_zero * ends - 2.0 * reversed_part
+
+
+@kernel
+def _long_integrals(
+    model: Couplings, starts: np.ndarray, counts: np.ndarray, times: np.ndarray, site: int, pieces: int, cutter: Cutter
+) -> None:
+    """The same at every cut of a line with many. Each row of cuts looks only at the kinks that fall among it."""
+    cuts, integrals, rows = cutter.cuts, cutter.integrals, pieces // LANES + 1
+    for row in range(rows):
+        store(integrals, row, model.linear[site] * load(cuts, row))
+    for k in range(model.starts[site], model.starts[site + 1]):
+        other = model.neighbours[k]
+        pull, kink, passed = model.weights[k] * starts[other], 0, 0.0
+        for row in range(rows):
+            ends, last = load(cuts, row), cuts[min(row * LANES + LANES - 1, pieces)]
+            reversed_part = convert(passed, ends)
+            while kink < counts[other]:
+                low, high = np.float64(times[other, kink]), np.float64(times[other, kink + 1])
+                reversed_part += _clipped(ends, low, high) - low
+                if high > last:
+                    break
+                kink, passed = kink + 2, passed + (high - low)
+            store(integrals, row, load(integrals, row) + pull * (ends - 2.0 * reversed_part))
+
+
+@inlined
+def _clipped(values: Lanes, low: float, high: float) -> Lanes:
+    below = where(values < high, values, high)
+    return where(low < below, below, low)

@@ -1,5 +1,6 @@
 """Families of random problems. The same seed gives the same problem whatever the labels are."""
 
+import itertools
 import reprlib
 from collections.abc import Hashable
 from typing import Any
@@ -83,12 +84,14 @@ def _random_loop(links: list[list[tuple[int, int]]], rng: np.random.Generator) -
 
 
 def _numbered(graph: Any) -> tuple[list[Hashable], np.ndarray]:
-    if not (hasattr(graph, "nodes") and hasattr(graph, "edges")):
+    if not hasattr(graph, "adjacency"):
         raise ValueError(f"graph must be a networkx graph, got {reprlib.repr(graph)}")
-    index = index_of(list(graph.nodes))
-    pairs = np.array([(index[u], index[v]) for u, v in graph.edges() if u != v], np.int64).reshape(-1, 2)
-    keys = np.unique(pairs.min(axis=1) * len(index) + pairs.max(axis=1))
-    return list(index), np.stack(np.divmod(keys, max(len(index), 1)), axis=1)
+    adjacent = dict(graph.adjacency())
+    index, degrees = index_of(list(adjacent)), np.fromiter(map(len, adjacent.values()), np.int64)
+    here = np.repeat(np.arange(len(index)), degrees)
+    there = np.fromiter(map(index.__getitem__, itertools.chain.from_iterable(adjacent.values())), np.int64)
+    keys = np.sort((np.minimum(here, there) * len(index) + np.maximum(here, there))[here != there])
+    return list(index), np.stack(np.divmod(keys[np.diff(keys, prepend=-1) > 0], max(len(index), 1)), axis=1)
 
 
 def _ising(nodes: list[Hashable], edges: np.ndarray, couplings: np.ndarray) -> Any:

@@ -19,7 +19,7 @@ from qbmlab.exact.hamiltonian import Hamiltonian
 from qbmlab.montecarlo.equilibrium import sample_equilibrium
 from qbmlab.samplers.base import Sampler, count_reads, to_sampleset
 
-_CHEAP_TO_ENUMERATE, _CHEAP_TO_ELIMINATE = 20, 2.0**26
+_QUICKEST_ENUMERATED, _CHEAP_TO_ENUMERATE, _CHEAP_TO_ELIMINATE = 15, 20, 2.0**26
 
 
 class BoltzmannSampler(Sampler):
@@ -78,21 +78,32 @@ def _exact(
     size, fields = len(fields), fields * (beta > 0)
     if fields.any() and size > MOST_QUBITS and method == "auto":
         return None
+    if not fields.any() and size > _QUICKEST_ENUMERATED and (plan := _narrow_plan(ising, beta, count, method)):
+        return 2 * plan[0].sample(plan[1], np.full(size, FREE), count, stream_key(rng)).view(np.int8) - 1
     if fields.any() or size <= _CHEAP_TO_ENUMERATE:
         return spins_of(draw(Hamiltonian.of(ising, fields).basis_logs(beta), count, rng), size)
-    most = _CHEAP_TO_ELIMINATE if method == "auto" else elimination.MOST_ENTRIES
-    if method == "auto" and len(ising.quadratic) > size * math.log2(most):
-        return None  # a graph has at least edges / vertices for its treewidth
-    factors, observed = from_ising(ising._replace(offset=0.0), beta), np.full(size, FREE)
+    return None
+
+
+def _narrow_plan(ising: Terms, beta: float, count: int, method: str) -> tuple[elimination.Plan, np.ndarray] | None:
+    """A plan of elimination and its tables, unless enumeration or an allowed Monte Carlo would be quicker."""
+    size = len(ising.linear)
+    optional, most = method == "auto" or size <= _CHEAP_TO_ENUMERATE, _CHEAP_TO_ELIMINATE
+    if size <= _CHEAP_TO_ENUMERATE:
+        most = 2**size - 8 * count * size  # a draw costs more by elimination
+    # A graph has at least edges / vertices for its treewidth.
+    if optional and (most < 1 or len(ising.quadratic) > size * math.log2(most)):
+        return None
+    factors, most = from_ising(ising._replace(offset=0.0), beta), most if optional else elimination.MOST_ENTRIES
     try:
         plan = elimination.plan(
-            factors, observed, instead="use method='monte_carlo'", most_entries=most, strict=method == "auto"
+            factors, np.full(size, FREE), instead="use method='monte_carlo'", most_entries=most, strict=optional
         )
     except checks.TooLargeError:
-        if method == "exact":
+        if not optional:
             raise
         return None
-    return 2 * plan.sample(factors.logs, observed, count, stream_key(rng)).view(np.int8) - 1
+    return plan, factors.logs
 
 
 def _independent_mean(values: np.ndarray) -> Estimate:

@@ -1,6 +1,5 @@
-"""A simulated quantum annealer, and the two classical algorithms that mimic one."""
+"""A simulated quantum annealer."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import dimod
@@ -12,18 +11,14 @@ from qbmlab.annealing.schedule import Schedule, given_or_default, in_ghz
 from qbmlab.core import checks
 from qbmlab.core.distribution import outcomes_of
 from qbmlab.core.logs import draw
-from qbmlab.core.model import Model, read_gamma, read_model
-from qbmlab.core.runtime import Progress, generator, stream_key
+from qbmlab.core.model import read_gamma, read_model
+from qbmlab.core.runtime import generator
 from qbmlab.exact.gibbs import gibbs_distribution
-from qbmlab.montecarlo.couplings import lay_out
-from qbmlab.montecarlo.rotors import turn_rotors, upright_rotors
-from qbmlab.montecarlo.spins import random_spins
-from qbmlab.montecarlo.worldlines import Course, evolve, straight_lines
 from qbmlab.samplers.base import Sampler, count_reads, to_sampleset
 
 _DEFAULT_BATH = OhmicBath()
 _FAINT_FIELD = 0.03  # βΓ for a classical state: enough to equilibrate, and too little to show
-_MOST_THERMALIZED, _CLOSE_ENOUGH, _SWEEPS_AT_ONCE, _SPINS_AT_ONCE = 13, 0.005, 2**16, 2**20
+_MOST_THERMALIZED, _CLOSE_ENOUGH = 13, 0.005
 
 
 class QuantumAnnealingSampler(Sampler):
@@ -82,102 +77,12 @@ def _thermalized(
         )
     scale = beta / schedule.equilibrium(places[0], bath.temperature_mk)[0]
     paused = schedule.quench(places[0], 0).pause(1, 0.5)
-    run = anneal(
-        scale * bqm.change_vartype("SPIN", inplace=False),
-        schedule=paused,
-        time_ns=time_ns,
-        bath=bath,
-        tolerance=tolerance,
-    )
-    kl = run.distribution.kl(gibbs_distribution(bqm.change_vartype("SPIN", inplace=False), beta, gamma))
+    in_spins = bqm.change_vartype("SPIN", inplace=False)
+    run = anneal(scale * in_spins, schedule=paused, time_ns=time_ns, bath=bath, tolerance=tolerance)
+    kl = run.distribution.kl(gibbs_distribution(in_spins, beta, gamma))
     if not kl <= _CLOSE_ENOUGH:
         raise checks.ConvergenceError(
             f"the annealer froze {kl:.2g} in KL from the Gibbs state at beta={beta:g}, gamma={gamma:g}; "
             "raise time_ns or the bath's eta, or use BoltzmannSampler"
         )
     return run, {"beta": beta, "gamma": gamma, "kl": kl, "scale": scale, "freeze_out": float(places[0])}
-
-
-class _LookAlike(Sampler):
-    def sample(
-        self,
-        bqm: dimod.BinaryQuadraticModel,
-        *,
-        num_reads: int = 1,
-        num_sweeps: int = 1000,
-        schedule: Schedule | None = None,
-        temperature_mk: float = 16.0,
-        seed: int | None = None,
-    ) -> dimod.SampleSet:
-        """Follow `schedule` at `temperature_mk`, with `num_sweeps` sweeps for time. The model is not rescaled."""
-        model, rng, schedule = read_model(bqm), generator(seed), given_or_default(schedule)
-        count, sweeps, twice_kt = (
-            count_reads(num_reads, model),
-            checks.integer("num_sweeps", num_sweeps, minimum=0),
-            2 * in_ghz(temperature_mk),
-        )
-
-        def stretches() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-            for first in range(0, sweeps, _SWEEPS_AT_ONCE):
-                a, b = schedule.at(np.arange(first + 1, min(first + _SWEEPS_AT_ONCE, sweeps) + 1) / sweeps)
-                yield b / twice_kt, a / twice_kt
-
-        spins = random_spins(rng, count, len(model.variables))
-        batch = max(_SPINS_AT_ONCE // max(len(model.variables), 1), 32)
-        with Progress("Annealing", count * sweeps) as progress:
-            for first in range(0, count, batch):
-                self._anneal(
-                    model, spins[first : first + batch], stretches(), schedule.a.max() / twice_kt, rng, progress
-                )
-        return to_sampleset(model, spins, {"resource": sweeps})
-
-    def _anneal(
-        self,
-        model: Model,
-        spins: np.ndarray,
-        stretches: Any,
-        strongest: float,
-        rng: np.random.Generator,
-        progress: Progress,
-    ) -> None:
-        """Replace the random `spins` by the ends of anneals through these stretches of (betas, drives)."""
-        raise NotImplementedError
-
-
-class PathIntegralSampler(_LookAlike):
-    """Simulated quantum annealing: world lines in continuous imaginary time, read out at one time."""
-
-    def _anneal(
-        self,
-        model: Model,
-        spins: np.ndarray,
-        stretches: Any,
-        strongest: float,
-        rng: np.random.Generator,
-        progress: Progress,
-    ) -> None:
-        couplings, gamma = lay_out(model.ising, for_lines=True), np.ones(spins.shape[1])
-        lines = straight_lines(model.ising, couplings, spins, strongest)
-        for betas, drives in stretches:
-            evolve(couplings, gamma, lines, Course(betas, drives), stream_key(rng), progress)
-        spins[:] = lines.starts
-
-
-class SpinVectorSampler(_LookAlike):
-    """Spin-vector Monte Carlo (Shin, Smith, Smolin and Vazirani): classical rotors, read out by their sign."""
-
-    def _anneal(
-        self,
-        model: Model,
-        spins: np.ndarray,
-        stretches: Any,
-        strongest: float,
-        rng: np.random.Generator,
-        progress: Progress,
-    ) -> None:
-        couplings = lay_out(model.ising)
-        rotors = upright_rotors(couplings, len(spins))
-        for betas, drives in stretches:
-            turn_rotors(couplings, rotors, betas, drives, stream_key(rng), progress)
-        cosines = np.concatenate(rotors[:, 0].mT)[: len(spins)]
-        spins[:] = np.where(cosines == 0, spins, np.sign(cosines))

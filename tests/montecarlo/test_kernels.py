@@ -18,7 +18,7 @@ def test_allowances_follow_their_law_in_independent_lanes(heat_bath, law):
     batches = []
     for _ in range(2000):
         noise._refill(stream)
-        batches.append(stream.ready.copy())
+        batches.append(stream.ready.reshape(-1, 16)[:-1].copy())
     values = np.concatenate(batches).astype(float)
     assert scipy.stats.kstest(values.ravel(), law).pvalue > 1e-3
     assert scipy.stats.kstest(1.02 * values.ravel(), law).pvalue < 1e-3

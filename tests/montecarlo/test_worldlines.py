@@ -16,7 +16,7 @@ def free_fermions(size, coupling, gamma, beta):
     return np.log(2 * np.cosh(beta * modes)).sum()
 
 
-@pytest.mark.parametrize(("gamma", "beta"), [(0.6, 1.0), (1.0, 2.0), (2.0, 6.0)])
+@pytest.mark.parametrize(("gamma", "beta"), [(0.6, 1.0), (1.0, 2.0), (2.0, 6.0), (1.5, 40.0)])
 def test_a_chain_of_100_qubits_has_the_free_fermion_energies(gamma, beta):
     bqm, step = dimod.BQM({}, {(k, k + 1): -1 for k in range(99)}, 0, "SPIN"), 1e-5
     classical = (free_fermions(100, 1 - step, gamma, beta) - free_fermions(100, 1 + step, gamma, beta)) / (

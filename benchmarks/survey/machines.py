@@ -1,0 +1,59 @@
+"""Boltzmann machines."""
+
+from functools import partial
+
+import qbmlab as ql
+from benchmarks.survey.jobs import answers, bipartite, job, qubo, scratch_file
+
+ROWS = (100, 100_000, 1_000_000)
+
+
+@job("`QBM.fit`", ROWS, "rows of 8 columns")
+def _(rows):
+    return [partial(ql.QBM(random_state=0).fit, answers(rows, 8))]
+
+
+@job("`QBM.fit`, classical, 5% missing", ROWS, "rows of 16 columns")
+def _(rows):
+    return [partial(ql.QBM(gamma=0, random_state=0).fit, answers(rows, 16, gaps=0.05))]
+
+
+@job("`QBM.fit`, classical, restricted, 32 hidden", (8, 40, 400), "columns of 5,000 rows")
+def _(columns):
+    return [partial(ql.QBM(32, gamma=0, graph="restricted", random_state=0).fit, answers(5000, columns))]
+
+
+@job("`QBM.fit`, 4 hidden, by world lines", (4, 20, 60), "columns of 5,000 rows")
+def _(columns):
+    return [partial(ql.QBM(4, engine="worldlines", random_state=0).fit, answers(5000, columns))]
+
+
+@job("`QBM.score`, `.impute`, `.sample`", ROWS, "rows of 8 columns")
+def _(rows):
+    model, frame = ql.QBM(random_state=0).fit(answers(1000, 8)), answers(rows, 8, gaps=0.05)
+    return [lambda: (model.score(frame), model.impute(frame), model.sample(rows))]
+
+
+@job("`QBM.score`, `.impute`, `.sample`, classical", (100, 2000, 20_000), "rows of 40 columns")
+def _(rows):
+    model, frame = ql.QBM(4, gamma=0, max_iter=500, random_state=0).fit(answers(1000, 40)), answers(rows, 40, gaps=0.05)
+    return [lambda: (model.score(frame), model.impute(frame), model.sample(rows))]
+
+
+@job("`QBM.save`, `.load`, `.conditional`", (4, 8, 10), "columns")
+def _(columns):
+    model, path = ql.QBM(max_iter=3, random_state=0).fit(answers(1000, columns)), scratch_file("model.qbm")
+    return [lambda: (model.save(path), ql.QBM.load(path).conditional(["q0"], {"q1": "y"}))]
+
+
+@job("`QBMClassifier.fit`, `.predict`", ROWS, "rows of 7 columns")
+def _(rows):
+    frame = answers(rows, 8)
+    labels = frame.pop("q0")
+    return [lambda: ql.QBMClassifier(random_state=0).fit(frame, labels).predict(frame)]
+
+
+@job("`qbm_gradient`", ROWS, "rows of 6 columns")
+def _(rows):
+    frame = answers(rows, 6).rename(columns=lambda name: name.replace("q", "x"))
+    return [partial(ql.qbm_gradient, qubo(bipartite(8)), frame)]
