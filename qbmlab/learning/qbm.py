@@ -22,7 +22,8 @@ from qbmlab.learning.exact import Roles
 from qbmlab.learning.gradients import ENGINES
 from qbmlab.learning.machine import Machine
 from qbmlab.learning.queries import Queries
-from qbmlab.learning.training import Problem, Step, fit_by_sampling, fit_exactly
+from qbmlab.learning.stochastic import fit_by_sampling
+from qbmlab.learning.training import Problem, Step, fit_exactly
 from qbmlab.samplers.temperature import Thermostat
 
 _QUICK_EACH_STEP = 0.5  # seconds

@@ -1,0 +1,165 @@
+"""The fit by Adam on sampled gradients."""
+
+import contextlib
+import math
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from qbmlab.core.model import to_bqm
+from qbmlab.core.runtime import Progress, serial_libraries, stream_key
+from qbmlab.learning.annealed import Annealer, mean_derivatives
+from qbmlab.learning.exact import Roles, RoundingError, Table
+from qbmlab.learning.machine import Data, Machine
+from qbmlab.learning.training import Problem, Step
+from qbmlab.montecarlo.couplings import energies
+from qbmlab.montecarlo.ensembles import Ensemble
+from qbmlab.montecarlo.spins import random_spins
+from qbmlab.montecarlo.worldlines import Course, Readings
+from qbmlab.samplers.temperature import Thermostat
+
+_CHECKPOINTS, _QUICK_CHECK, _MOST_KEPT_SPINS = 20, 0.3, 2_000_000
+_LONGEST_STEP = 0.06  # nats, times √qubits
+
+
+def fit_by_sampling(
+    problem: Problem,
+    max_iter: int,
+    learning_rate: float,
+    num_reads: int,
+    rng: np.random.Generator,
+    thermostat: Thermostat | None,
+    labels: Sequence[Hashable],
+) -> None:
+    """The model's averages come from the `thermostat`, or else from `num_reads` persistent chains."""
+    start, (rows, weights) = problem.start, problem.data
+    cumulative, everyone = np.cumsum(weights), np.arange(num_reads)
+    kept = None
+    if len(rows) * start.size <= _MOST_KEPT_SPINS:
+        kept = _Persistent(start.clamped() if problem.bound else start, start.padded(rows), rng)
+    free = _Persistent(start, np.zeros((num_reads if thermostat is None else 0, start.size), np.int8), rng)
+    parameters, adam = problem.parameters, _Adam(problem, max_iter, learning_rate)
+    checked = Data(*_systematic(rows, cumulative, 48, rng)) if len(rows) > 48 else problem.data
+    machine = problem.machine(parameters)
+    with serial_libraries(), Progress("Training", max_iter) as progress:
+        for step in range(max_iter + 1):
+            if thermostat is None:
+                unpinned = free.average(machine, everyone, np.full(num_reads, 1 / num_reads))
+            else:
+                unpinned = _from_sampler(machine, thermostat, labels, num_reads)
+            due = step % math.ceil(max_iter / _CHECKPOINTS) == 0 or step == max_iter
+            line = _checkpoint(problem, machine, step, checked, unpinned, rng, thermostat) if due else None
+            if problem.report(machine, line) or step == max_iter:
+                return
+            observed = machine.clamped() if problem.bound else machine
+            if thermostat is not None and Roles.of(observed).seconds < 0.02:
+                pinned = Table(observed).evaluate(problem.data, 0.0)[1]
+            else:
+                chosen, shares = _systematic(np.arange(len(rows)), cumulative, num_reads, rng)
+                chains = kept or _Persistent(observed, start.padded(rows[chosen]), rng)
+                pinned = chains.average(observed, chosen if kept else np.arange(len(chosen)), shares)
+            change = adam.change(step, problem.penalised(machine, pinned - unpinned)[1], pinned[: start.size])
+            if thermostat is None:
+                change *= _share_to_take(machine, problem.machine(parameters + change), [free.latest, chains.latest])
+            parameters = parameters + change
+            machine = problem.machine(parameters)
+            progress.advance()
+
+
+def _share_to_take(before: Machine, after: Machine, states: list[np.ndarray]) -> float:
+    """How much of a step the chains can follow, judged by how far it moves the energies of `states` apart.
+
+    Adam moves every coupling at once, and where the data has distinct clusters the moves add up. A step that
+    reweights the clusters faster than chains cross between them starts a chase that never ends.
+    """
+    old, new = before.ising, after.ising
+    moved = new._replace(linear=new.linear - old.linear, quadratic=new.quadratic - old.quadratic)
+    longest = _LONGEST_STEP * math.sqrt(before.size)
+    return longest / max(float(energies(moved, np.concatenate(states)).std()), longest)
+
+
+class _Adam:
+    """With a step that falls to zero, on spins centred at their means, which keeps fields and couplings apart."""
+
+    def __init__(self, problem: Problem, max_iter: int, learning_rate: float) -> None:
+        self.ising, self.max_iter, self.learning_rate = problem.start.ising, max_iter, learning_rate
+        self.centre = problem.start.padded((problem.data.weights @ problem.data.rows)[None])[0]
+        self.momentum, self.power = np.zeros((2, len(problem.parameters)))
+
+    def change(self, step: int, gradient: np.ndarray, means: np.ndarray) -> np.ndarray:
+        rows, cols, centre, size = self.ising.rows, self.ising.cols, self.centre, len(means)
+        pairs, gammas = slice(size, size + len(rows)), slice(size + len(rows), None)
+        if step < self.max_iter / 2:
+            # The fields move as one at first. Alone, a hidden qubit can keep a large Γ and never be put to use.
+            gradient[gammas] = gradient[gammas].sum()
+        centre += 0.05 * (means - centre)
+        gradient[pairs] -= centre[rows] * gradient[cols] + centre[cols] * gradient[rows]
+        self.momentum += 0.1 * (gradient - self.momentum)
+        self.power += 0.01 * (gradient**2 - self.power)
+        rate = self.learning_rate * min((step + 1) / 10, 1, 2 * (1 - step / self.max_iter))
+        change = -rate * self.momentum / (np.sqrt(self.power / (1 - 0.99 ** (step + 1))) + 0.01)
+        change[gammas] *= step > min(self.max_iter / 10, 200)  # until the biases settle, Γ would only shrink
+        change[:size] -= np.bincount(rows, change[pairs] * centre[cols], size)
+        change[:size] -= np.bincount(cols, change[pairs] * centre[rows], size)
+        return change
+
+
+class _Persistent:
+    """Chains that follow the model as it changes, a few sweeps for each step."""
+
+    def __init__(self, machine: Machine, pins: np.ndarray, rng: np.random.Generator) -> None:
+        self.rng, self.fresh = rng, np.ones(len(pins), bool)
+        self.sweeps = 10 if machine.size <= 24 else 4  # a small model can afford fresher, quieter chains
+        self.ensemble = Ensemble(machine.ising, machine.gamma, pins, random_spins(rng, *pins.shape))
+
+    def average(self, machine: Machine, copies: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        if self.fresh[copies].any():
+            self._run(machine, copies[self.fresh[copies]], 16, 0)
+            self.fresh[copies] = False
+        seen = self._run(machine, copies, self.sweeps, self.sweeps * 3 // 4)
+        self.latest = self.ensemble.spins[copies]
+        return mean_derivatives(machine, seen.spins, seen.kinks, weights)
+
+    def _run(self, machine: Machine, copies: np.ndarray, sweeps: int, measured: int) -> Readings:
+        course, idle = Course(np.ones(sweeps), np.ones(sweeps), measured), Progress("", silent=True)
+        return self.ensemble.run(machine.ising, machine.gamma, course, copies, stream_key(self.rng), idle)
+
+
+def _systematic(
+    rows: np.ndarray, cumulative: np.ndarray, count: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """An unbiased batch of rows and their shares, evenly spread through the data."""
+    places = (np.arange(count) + rng.random(count)) / count * cumulative[-1]
+    chosen, times = np.unique(cumulative.searchsorted(places), return_counts=True)
+    return rows[chosen], times / count
+
+
+def _from_sampler(machine: Machine, thermostat: Thermostat, labels: Sequence[Hashable], num_reads: int) -> np.ndarray:
+    bqm, fields = to_bqm(machine.ising, labels), machine.gamma.tolist()
+    gamma = None if not any(fields) else fields[0] if len(set(fields)) == 1 else dict(zip(labels, fields, strict=True))
+    spins, counts = thermostat.sample(bqm, num_reads, gamma)
+    return mean_derivatives(machine, spins[:, None], np.zeros(spins.shape), counts / counts.sum())
+
+
+def _checkpoint(
+    problem: Problem,
+    machine: Machine,
+    iteration: int,
+    checked: Data,
+    unpinned: np.ndarray,
+    rng: np.random.Generator,
+    thermostat: Thermostat | None,
+) -> Step:
+    """Exact if that is quick, and otherwise a rough estimate on a fixed few of the rows."""
+    if Roles.of(machine).seconds < _QUICK_CHECK:
+        with contextlib.suppress(RoundingError):
+            return problem.exactly(machine, iteration)[0]
+    log_z = Annealer(machine, rng).log_traces(np.zeros((1, machine.visible), np.int8), 16, 256)[0][0]
+    nll = loss = log_z - checked.weights @ Annealer(machine, rng).log_traces(checked.rows, 2, 64)[0]
+    if problem.bound:
+        loss = log_z - checked.weights @ Annealer(machine.clamped(), rng).log_traces(checked.rows, 2, 64)[0]
+    linear, quadratic, tunnelling = (part.sum() for part in machine.split(machine.vector * unpinned))
+    unseen = thermostat is not None and machine.gamma.any()  # measurements of Z say nothing of ⟨X⟩
+    return Step(
+        iteration, float(loss), float(nll), float(linear + quadratic), math.nan if unseen else float(tunnelling)
+    )
