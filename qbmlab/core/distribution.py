@@ -11,13 +11,13 @@ import numpy as np
 from qbmlab.core import checks
 from qbmlab.core.estimate import Estimate
 from qbmlab.core.logs import expected, log_of, log_sum
-from qbmlab.core.model import index_of, qubit_order, read_samples, states_of
+from qbmlab.core.model import index_of, states_of
 from qbmlab.core.outcomes import Outcomes
 from qbmlab.core.rows import States, to_table, unique_rows
 from qbmlab.core.runtime import generator
+from qbmlab.core.samples import read_samples
 
 if TYPE_CHECKING:
-    import dimod
     import pandas as pd
 
 
@@ -37,10 +37,10 @@ class Distribution:
         self._outcomes = Outcomes(named, logs - log_sum(logs))
 
     @classmethod
-    def from_samples(cls, sampleset: "dimod.SampleSet") -> "Distribution":
-        """The frequencies in a sample set, raw or aggregated. Only the states that were drawn are stored."""
-        spins, counts = read_samples(sampleset)
-        states: States = dict.fromkeys(qubit_order(sampleset.variables), states_of(sampleset.vartype))
+    def from_samples(cls, sampleset: Any) -> "Distribution":
+        """The frequencies in a SampleSet or a table of samples. Only the states that were drawn are stored."""
+        spins, counts, variables, vartype = read_samples(sampleset)
+        states: States = dict.fromkeys(variables, states_of(vartype))
         return from_counts(states, (spins > 0).view(np.uint8), counts)
 
     @property
@@ -70,6 +70,15 @@ class Distribution:
         logs, _ = self._outcomes.matching(self._numbered(assignment))
         value = min(math.exp(log_sum(logs)), 1.0) if logs.size else 0.0
         return Estimate(value, float(self._outcomes.errors(np.array(value))))
+
+    def __getitem__(self, state: Any) -> Estimate:
+        """The probability of one joint state: a tuple in the order of `variables`, or a lone variable's state."""
+        states = (state,) if len(self.variables) == 1 else state
+        if not isinstance(states, tuple) or len(states) != len(self.variables):
+            raise ValueError(f"give a state for each of {checks.listing(self.variables)}, or use probability()")
+        return self.probability(dict(zip(self.variables, states, strict=True)))
+
+    __iter__ = None  # or Python would try the states 0, 1, 2 …
 
     def marginal(self, variables: Iterable[Hashable]) -> "Distribution":
         """The distribution of `variables`, in the order given."""

@@ -8,6 +8,7 @@ for one copy. LLVM maps the vectors to whatever the processor has (AVX-512, AVX2
 Rows are not bounds-checked. Numba's cache does not notice a change to this file; `make test` clears it.
 """
 
+import contextlib
 import math
 import operator
 from collections.abc import Callable
@@ -21,8 +22,16 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 LANES = 16
 
-# Entry points, and the functions that they call. Neither allocates, so neither needs reference counts.
-kernel = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """A compiled entry point. It allocates nothing, and so needs no reference counts."""
+    compiled = njit(nogil=True, error_model="numpy", _nrt=False)(function)
+    with contextlib.suppress(RuntimeError):  # nowhere to write: a read-only install, for a user with no home
+        compiled.enable_caching()
+    return compiled
+
+
+# For the small functions that kernels call.
 inlined = njit(error_model="numpy", _nrt=False, forceinline=True, no_cpython_wrapper=True)
 
 Lanes = Any  # how kernels annotate a value of the type below

@@ -132,28 +132,6 @@ def read_gamma(gamma: Any, variables: Sequence[Hashable]) -> np.ndarray:
     return fields
 
 
-def read_samples(
-    sampleset: dimod.SampleSet, variables: Sequence[Hashable] | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """A sample set as ±1 rows, with columns in the order of `variables`, and how often each was drawn."""
-    if not isinstance(sampleset, dimod.SampleSet) or sampleset.vartype not in (dimod.SPIN, dimod.BINARY):
-        raise ValueError(f"sampleset must be a SPIN or BINARY dimod.SampleSet, got {reprlib.repr(sampleset)}")
-    counts = np.asarray(sampleset.record.num_occurrences)
-    if (counts < 0).any() or not counts.sum() > 0:
-        raise ValueError("sampleset must hold at least one sample, and no negative num_occurrences")
-    values = np.asarray(sampleset.record.sample)
-    low, high = states_of(sampleset.vartype)
-    for value in values[(values != low) & (values != high)][:1]:
-        raise ValueError(f"sampleset must hold only {low} and {high}, got {value}")
-    index = index_of(sampleset.variables)
-    variables = qubit_order(sampleset.variables) if variables is None else variables
-    missing = [variable for variable in variables if variable not in index]
-    if missing:
-        raise ValueError(f"sampleset lacks the variables {checks.listing(missing)}")
-    up = (values[counts > 0] == high).take([index[variable] for variable in variables], axis=1)
-    return 2 * up.view(np.int8) - 1, counts[counts > 0]
-
-
 def clamp(bqm: dimod.BinaryQuadraticModel, values: Mapping[Hashable, Any]) -> dimod.BinaryQuadraticModel:
     """A new model without the clamped variables, whose energies equal those of `bqm` at `values`.
 

@@ -250,7 +250,8 @@ class MarkovNetwork:
         observed = np.full(len(self.variables), FREE)
         for variable, state in checks.mapping("evidence", {} if evidence is None else evidence).items():
             k = checks.position(variable, self._index)
-            observed[k] = checks.state_position(variable, state, self._states[variable])
+            if not _is_gap(state) or state in self._states[variable]:
+                observed[k] = checks.state_position(variable, state, self._states[variable])
         return observed
 
     def _exactly(
@@ -303,6 +304,11 @@ class MarkovNetwork:
             raise _impossible(evidence) from None
         bqm = self._ising(observed, [self.variables[k] for k in np.flatnonzero(observed == FREE)])
         return sampled.by_sampler(bqm, self._factors, observed, count, sampler, options, rng)
+
+
+def _is_gap(state: Any) -> bool:
+    """As in a row of a table."""
+    return state is None or (isinstance(state, float) and math.isnan(state))
 
 
 def _impossible(evidence: Evidence) -> ValueError:

@@ -1,5 +1,7 @@
 """Tables as people have them, turned into spins and back."""
 
+import os
+import re
 import reprlib
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
@@ -8,10 +10,11 @@ import numpy as np
 import pandas as pd
 
 from qbmlab.core import checks
+from qbmlab.core.model import index_of
 from qbmlab.core.rows import States, to_table, unique_rows
 from qbmlab.learning.machine import Data
 
-_MISSING_MARKS = {"?", "", "na", "n/a", "nan", "null"}
+_MISSING_MARKS = {"?", "na", "n/a", "nan", "null"}
 _USUAL_PAIRS = [(0, 1), (-1, 1), ("n", "y"), ("N", "Y"), ("no", "yes"), ("No", "Yes"), ("0", "1")]
 
 
@@ -31,35 +34,44 @@ class Coding(NamedTuple):
 
     def encode(self, table: Any) -> np.ndarray:
         """±1, and 0 where missing. A DataFrame's columns are matched by name, and an array's by position."""
-        frame, names = as_frame(table), list(self.states)
-        by_name = self.is_frame and isinstance(table, pd.DataFrame)
-        if by_name and (strays := set(frame.columns) ^ set(names)):
-            raise ValueError(f"X must have the model's columns; they differ in {checks.listing(strays)}")
-        if frame.shape[1] != len(names):
-            raise ValueError(f"X must have {len(names)} columns, got {frame.shape[1]}")
-        columns = (
-            dict(frame.items()) if by_name else dict(zip(names, (column for _, column in frame.items()), strict=True))
-        )
-        spins = np.empty((len(names), len(frame)), np.int8)
-        for k, (name, states) in enumerate(self.states.items()):
-            codes, values = pd.factorize(columns[name])
-            for value in values.tolist():
-                if value not in states:
-                    raise _third_value(name, states, value)
-            spins[k] = np.array([*(2 * states.index(value) - 1 for value in values.tolist()), 0], np.int8)[codes]
+        frame = as_frame(table)
+        spins = np.empty((len(self.states), len(frame)), np.int8)
+        for k, ((name, states), place) in enumerate(zip(self.states.items(), self._places(table), strict=True)):
+            codes, values = pd.factorize(frame.iloc[:, place])
+            signs = {_spelling(state): 2 * number - 1 for number, state in enumerate(states)} | {"": 0}
+            signs |= {state: 2 * number - 1 for number, state in enumerate(states)}
+            found = [signs.get(value, signs.get(_spelling(value))) for value in values.tolist()]
+            if None in found:
+                raise _third_value(name, states, values.tolist()[found.index(None)])
+            spins[k] = np.array([*found, 0], np.int8)[codes]
         return np.ascontiguousarray(spins.T)
+
+    def _places(self, table: Any) -> list[int]:
+        """Where the table has each of our columns."""
+        frame = as_frame(table)
+        if not (self.is_frame and isinstance(table, pd.DataFrame)):
+            if frame.shape[1] != len(self.states):
+                raise ValueError(f"X must have {len(self.states)} columns, got {frame.shape[1]}")
+            return list(range(len(self.states)))
+        exact, loose = index_of(list(frame.columns)), index_of([_spelling(str(name)) for name in frame.columns])
+        places = [exact.get(name, loose.get(_spelling(str(name)), -1)) for name in self.states]
+        if sorted(places) != list(range(frame.shape[1])):
+            strays = [name for name, place in zip(self.states, places, strict=True) if place < 0]
+            strays += [name for name, place in exact.items() if place not in places]
+            raise ValueError(f"X must have the model's columns; they differ in {checks.listing(strays)}")
+        return places
 
     def decode(self, spins: np.ndarray, like: Any = None) -> Any:
         """Complete rows in the user's values, as the kind of table that `like` is, or that was fitted."""
         frame = to_table(self.states, (spins > 0).view(np.uint8))
         if not isinstance(like, pd.DataFrame):
             return frame if like is None and self.is_frame else frame.to_numpy()
-        if self.is_frame:
-            frame = frame.iloc[:, [list(self.states).index(name) for name in like.columns]]
-        return frame.set_axis(like.index).set_axis(like.columns, axis=1)
+        return frame.iloc[:, np.argsort(self._places(like))].set_axis(like.index).set_axis(like.columns, axis=1)
 
 
 def as_frame(table: Any) -> pd.DataFrame:
+    if isinstance(table, str | os.PathLike):
+        raise ValueError(f"X must be a table and not a path; read it first, as with pandas.read_csv({str(table)!r})")
     if not isinstance(table, pd.DataFrame):
         table = table.toarray() if hasattr(table, "toarray") else table
         if np.ndim(table) != 2:
@@ -70,15 +82,27 @@ def as_frame(table: Any) -> pd.DataFrame:
     return table
 
 
+def _spelling(value: Any) -> Any:
+    """What stays the same however a value is typed."""
+    return value.strip().casefold() if isinstance(value, str) else value
+
+
 def _values(name: Hashable, column: pd.Series) -> tuple[Hashable, ...]:
-    found = column.dropna().unique().tolist()
-    found = [value.item() if isinstance(value, np.generic) else value for value in found]
     if isinstance(column.dtype, pd.CategoricalDtype) and len(column.cat.categories) == 2:
         found = column.cat.categories.tolist()
-    marks = [value for value in found if isinstance(value, str) and value.strip().lower() in _MISSING_MARKS]
+    else:
+        counts = column.value_counts()
+        found = [
+            value.item() if isinstance(value, np.generic) else value for value in counts.index[counts > 0].tolist()
+        ]
+    found = [value for value in found if _spelling(value) != ""]
+    # Each value keeps its commonest spelling. Two values that differ only in case, such as alleles, stay two.
+    if len(found) > 2:
+        found = list({_spelling(value): value for value in reversed(found)}.values())[::-1]
+    marks = [value for value in found if isinstance(value, str) and _spelling(value) in _MISSING_MARKS]
     if marks or len(found) > 2:
-        found = [value for value in column.value_counts().index.tolist() if value not in marks]
-        raise _third_value(name, found[:2], (marks or found[2:])[0])
+        found = [value for value in found if value not in marks]
+        raise _third_value(name, found[:2], (marks or found[2:])[0], len(found))
     # A gap turns a column of whole numbers into floats; its values are still the whole numbers.
     found = [int(value) if isinstance(value, float) and value.is_integer() else value for value in found]
     return tuple(
@@ -95,10 +119,16 @@ def _completed(values: tuple[Hashable, ...], pairs: Sequence[tuple[Hashable, ...
     return next(fitting, (None, *values))
 
 
-def _third_value(name: Hashable, states: Sequence[Hashable], value: Any) -> ValueError:
+def _third_value(name: Hashable, states: Sequence[Hashable], value: Any, count: int = 3) -> ValueError:
+    cure = f"If that means missing, mark it as NaN: X.replace({value!r}, numpy.nan), or na_values={value!r} in read_csv"
+    if separator := re.search(r"[;\t|]", str(name)):
+        cure = f"Its name looks like several; read the file with sep={separator[0]!r}"
+    elif str(name).startswith("Unnamed: "):
+        cure = "It has no name: read a saved index with index_col=0, or skip a title with skiprows="
+    elif count > 4:
+        cure = f"It has {count} in all: drop the column, or split it with pandas.get_dummies"
     return ValueError(
-        f"the column {name!r} may hold only two values, such as {checks.listing(states)}, but has {value!r}. "
-        f"If that means missing, mark it as NaN: X.replace({value!r}, numpy.nan), or na_values={value!r} in read_csv"
+        f"the column {name!r} may hold only two values, such as {checks.listing(states)}, but has {value!r}. {cure}"
     )
 
 

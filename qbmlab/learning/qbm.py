@@ -280,6 +280,8 @@ class QBM(DensityMixin, BoltzmannEstimator):
 
     def impute(self, X: Any) -> Any:
         """A copy of X in which each missing value is its likelier one, given the rest of its row."""
+        if isinstance(X, pd.Series):
+            return self.impute(X.to_frame().T).iloc[0]
         queries, spins = self._queries, self._coding.encode(X)
         gaps = ~spins.all(axis=1)
         if gaps.any():

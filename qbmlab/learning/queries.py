@@ -7,8 +7,9 @@ import numpy as np
 
 from qbmlab.core.distribution import Distribution, from_counts
 from qbmlab.core.logs import draw, log_sum
-from qbmlab.core.model import read_samples, to_bqm
+from qbmlab.core.model import to_bqm
 from qbmlab.core.rows import States
+from qbmlab.core.samples import read_samples
 from qbmlab.exact.basis import spins_of, to_distribution
 from qbmlab.learning.annealed import LEAST_CHAINS, Annealer
 from qbmlab.learning.data import distinct
@@ -62,7 +63,7 @@ class Queries:
         found = BoltzmannSampler().sample(
             to_bqm(machine.ising), gamma=gamma, num_reads=count, seed=int(rng.integers(2**63))
         )
-        return read_samples(found, range(machine.visible))[0]
+        return read_samples(found, range(machine.visible)).spins
 
     def conditional(
         self, asked: list[int], states: States, row: np.ndarray, num_reads: int, rng: np.random.Generator

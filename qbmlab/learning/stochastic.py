@@ -19,6 +19,7 @@ from qbmlab.montecarlo.worldlines import Course, Readings
 from qbmlab.samplers.temperature import Thermostat
 
 _CHECKPOINTS, _QUICK_CHECK, _MOST_KEPT_SPINS = 20, 0.3, 2_000_000
+_REDRAW_EVERY, _REDRAW_SWEEPS = 10, 48
 _LONGEST_STEP = 0.06  # nats, times √qubits
 
 
@@ -40,10 +41,12 @@ def fit_by_sampling(
     free = _Persistent(start, np.zeros((num_reads if thermostat is None else 0, start.size), np.int8), rng)
     parameters, adam = problem.parameters, _Adam(problem, max_iter, learning_rate)
     checked = Data(*_systematic(rows, cumulative, 48, rng)) if len(rows) > 48 else problem.data
-    machine = problem.machine(parameters)
+    machine, guard = problem.machine(parameters), _Guard()
     with serial_libraries(), Progress("Training", max_iter) as progress:
         for step in range(max_iter + 1):
             if thermostat is None:
+                if guard.is_provoked and step % _REDRAW_EVERY == 0:
+                    free.redraw(machine)
                 unpinned = free.average(machine, everyone, np.full(num_reads, 1 / num_reads))
             else:
                 unpinned = _from_sampler(machine, thermostat, labels, num_reads)
@@ -61,16 +64,36 @@ def fit_by_sampling(
             change = adam.change(step, problem.penalised(machine, pinned - unpinned)[1], pinned[: start.size])
             if thermostat is None:
                 change *= _share_to_take(machine, problem.machine(parameters + change), [free.latest, chains.latest])
-            parameters = parameters + change
+            parameters = change + (parameters if line is None else guard.checked(line.loss, parameters))
             machine = problem.machine(parameters)
             progress.advance()
+
+
+class _Guard:
+    """Notices when training chases its chains.
+
+    Where the data has distinct clusters, chains may cross between them more slowly than steps reweight them, and
+    the biases then grow without end. Training goes back to its best point, and from then on the chains are
+    often redrawn by annealing. That doubles the cost, so it is not done unprovoked.
+    """
+
+    def __init__(self) -> None:
+        self.least, self.best, self.is_provoked = math.inf, np.empty(0), False
+
+    def checked(self, loss: float, parameters: np.ndarray) -> np.ndarray:
+        """The parameters to go on from."""
+        if loss < self.least:
+            self.least, self.best = loss, parameters
+        elif loss > 1.25 * self.least + 1:
+            self.is_provoked = True
+            return self.best
+        return parameters
 
 
 def _share_to_take(before: Machine, after: Machine, states: list[np.ndarray]) -> float:
     """How much of a step the chains can follow, judged by how far it moves the energies of `states` apart.
 
-    Adam moves every coupling at once, and where the data has distinct clusters the moves add up. A step that
-    reweights the clusters faster than chains cross between them starts a chase that never ends.
+    Adam moves every coupling at once, and where the data has distinct clusters the moves add up.
     """
     old, new = before.ising, after.ising
     moved = new._replace(linear=new.linear - old.linear, quadratic=new.quadratic - old.quadratic)
@@ -119,6 +142,13 @@ class _Persistent:
         seen = self._run(machine, copies, self.sweeps, self.sweeps * 3 // 4)
         self.latest = self.ensemble.spins[copies]
         return mean_derivatives(machine, seen.spins, seen.kinks, weights)
+
+    def redraw(self, machine: Machine) -> None:
+        """Replace free chains by an importance sample, which has each cluster in its right share."""
+        count, nothing = len(self.fresh), np.zeros((1, machine.visible), np.int8)
+        (batch,) = Annealer(machine, self.rng).batches(nothing, max(count, 2), _REDRAW_SWEEPS)
+        self.ensemble.restart(self.rng.choice(batch.spins, count, p=batch.shares))
+        self.fresh[:] = True
 
     def _run(self, machine: Machine, copies: np.ndarray, sweeps: int, measured: int) -> Readings:
         course, idle = Course(np.ones(sweeps), np.ones(sweeps), measured), Progress("", silent=True)

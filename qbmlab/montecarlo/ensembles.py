@@ -22,6 +22,12 @@ class Ensemble:
             self._lines = straight_lines(ising, lay_out(ising, for_lines=True), self.spins, np.abs(gamma).max())
             self.spins = self._lines.starts  # the same array, so it follows the lines
 
+    def restart(self, spins: np.ndarray) -> None:
+        """Put the copies at `spins`, without kinks. Their log-weights mean nothing after this."""
+        self.spins[:] = spins
+        if self._lines is not None:
+            self._lines.counts[:], self._lines.times[:, :, :2], self._lines.means[:] = 0, 0, spins
+
     def run(
         self, ising: Terms, gamma: np.ndarray, course: Course, copies: np.ndarray, key: np.uint64, progress: Progress
     ) -> Readings:

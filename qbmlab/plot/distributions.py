@@ -1,5 +1,6 @@
 """Distributions as bars: by state, and by energy."""
 
+import itertools
 from collections.abc import Hashable, Mapping
 from typing import Any, TypeAlias
 
@@ -57,10 +58,33 @@ def _labels(source: Distribution, codes: np.ndarray) -> list[str]:
 
 
 def distribution(shown: Shown, *, top: int = 32, title: str = "") -> go.Figure:
-    """Bars for each joint state, or for the `top` likeliest. Pass a mapping of names to compare several."""
-    traces, x_title = state_bars(named(shown), checks.integer("top", top))
+    """Bars for each joint state, or for the `top` likeliest. Pass a mapping of names to compare several.
+
+    A network's marginals get one stacked bar for each of the first `top` variables.
+    """
+    each = named(shown)
+    if len(each) > 1 and all(d.variables == (name,) for name, d in each.items()):
+        return _marginals(each, checks.integer("top", top), title)
+    traces, x_title = state_bars(each, checks.integer("top", top))
     bars = [go.Bar(**trace) for trace in traces]
     return theme.figure(bars, title, x_title, "probability", xaxis_type="category", showlegend=len(bars) > 1)
+
+
+def _marginals(marginals: dict[Hashable, Distribution], top: int, title: str) -> go.Figure:
+    shown = [(theme.text(name), d.states[name], d.to_array()) for name, d in itertools.islice(marginals.items(), top)]
+    bars = []
+    for k in range(max(len(states) for _, states, _ in shown)):
+        names, labels, chances = zip(*((n, theme.text(s[k]), p[k]) for n, s, p in shown if k < len(s)), strict=True)
+        bars.append(go.Bar(x=chances, y=names, text=labels, orientation="h", textposition="inside", textangle=0))
+    cut = f", for the first {top} of {len(marginals)} variables" * (len(marginals) > top)
+    layout: dict[str, Any] = {
+        "barmode": "stack",
+        "showlegend": False,
+        "uniformtext": {"minsize": 10, "mode": "hide"},
+        "margin_t": 45,
+    }
+    figure = theme.figure(bars, title, f"probability{cut}", height=110 + 22 * len(shown), **layout)
+    return figure.update_yaxes(type="category", autorange="reversed", dtick=1).update_xaxes(range=[0, 1])
 
 
 def energy_levels(bqm: dimod.BinaryQuadraticModel, shown: Shown, *, title: str = "") -> go.Figure:

@@ -8,7 +8,8 @@ import dimod
 import numpy as np
 
 from qbmlab.core import checks
-from qbmlab.core.model import Model, index_of, read_model, read_samples
+from qbmlab.core.model import Model, index_of, read_model
+from qbmlab.core.samples import read_samples
 from qbmlab.montecarlo.anneal import flip_range, geometric
 from qbmlab.samplers.boltzmann import BoltzmannSampler
 from qbmlab.samplers.thermometer import compare
@@ -125,7 +126,7 @@ class Thermostat:
             offered |= {"seed": int(self.rng.integers(2**31)), "num_reads": int(wanted)}
             sent = {name: value for name, value in offered.items() if name in self.sampler.parameters} | self.options
             found = self.sampler.sample(bqm, **sent | self.carried)
-            batches.append(read_samples(found, model.variables))
+            batches.append(read_samples(found, model.variables)[:2])
             if "initial_angles" in self.sampler.parameters and "angles" in found.info:
                 self.carried = {"initial_angles": found.info["angles"]}
             wanted -= batches[-1][1].sum()

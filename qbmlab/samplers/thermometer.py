@@ -4,15 +4,16 @@ import math
 import warnings
 from collections.abc import Callable, Hashable
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import dimod
 import numpy as np
 from scipy.special import chdtrc
 
 from qbmlab.core.estimate import Estimate
-from qbmlab.core.model import Terms, read_model, read_samples
+from qbmlab.core.model import Terms, read_model
 from qbmlab.core.rows import unique_rows
+from qbmlab.core.samples import read_samples
 from qbmlab.exact.basis import all_energies, numbers_of
 from qbmlab.samplers.flips import flip_scores, half_flip_costs, local_fit, pseudolikelihood
 from qbmlab.samplers.frequencies import gibbs_logs, pearson, repeat_fit, whole_fit
@@ -65,15 +66,16 @@ class Temperature:
         return f"Temperature(beta={local}{whole}, fit={self.fit:.2g}{verdict})"
 
 
-def effective_beta(bqm: dimod.BinaryQuadraticModel, sampleset: dimod.SampleSet) -> Temperature:
+def effective_beta(bqm: dimod.BinaryQuadraticModel, sampleset: Any) -> Temperature:
     """The inverse temperature at which `sampleset` looks drawn from e^(−βE), and how well any does.
 
-    Errors assume that the reads are independent. Samples may be aggregated and in any column order.
+    `sampleset` is a SampleSet, a DataFrame with a column for each variable and perhaps `num_occurrences`, or an array
+    in the model's order; of ±1, or 0 and 1. Errors assume that the reads are independent.
     """
     model = read_model(bqm)
     if not model.ising.largest_fields().any():
         raise ValueError("bqm gives every state the same energy, so its samples have no temperature")
-    ising, unit, spins, counts = _normalised(model.ising, *read_samples(sampleset, model.variables))
+    ising, unit, spins, counts = _normalised(model.ising, *read_samples(sampleset, model.variables)[:2])
     costs = half_flip_costs(ising, spins)
     local = pseudolikelihood(costs, counts)
     if math.isinf(local):

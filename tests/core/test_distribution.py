@@ -103,3 +103,10 @@ def test_labels_stay_text_and_never_clash_with_columns():
     assert "<script>" not in d._repr_html_() and "&lt;b&gt;x" in d._repr_html_()
     assert list(d.to_frame().columns) == ["<b>x</b>", "probability", (0, 1), "probability_"]
     assert d.marginal((0, 1)).map() == {(0, 1): (2, 3)}
+
+
+def test_indexing_gives_the_probability_of_a_joint_state():
+    d = ql.Distribution({"a": [(0, 1), "x"], "b": [0, 1]}, [[1, 2], [3, 4]])
+    assert (d["x", 0], d.marginal(["a"])[0, 1]) == pytest.approx((0.3, 0.3))
+    with pytest.raises(ValueError, match="each of 'a', 'b'"):
+        d["x"]

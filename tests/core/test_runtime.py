@@ -19,3 +19,9 @@ def test_every_block_runs_once_and_failures_surface(nanoseconds):
     assert sorted(seen) == list(range(37))
     with pytest.raises(ZeroDivisionError):
         runtime.run_blocks(lambda *_: 1 / 0, 37, nanoseconds, runtime.Progress(""))
+
+
+def test_kernels_run_where_no_cache_can_be_written():
+    namespace = {}
+    exec("def twice(x): return 2 * x", namespace)  # Numba finds no place to cache this either
+    assert kernel(namespace["twice"])(4) == 8

@@ -1,3 +1,4 @@
+import io
 import pickle
 from pathlib import Path
 
@@ -192,6 +193,39 @@ def test_a_third_value_names_its_column():
         model.score(votes.drop(columns="c"))
 
 
+def test_default_training_survives_clusters_that_chains_cannot_cross():
+    rng = np.random.default_rng(1)
+    rows = (rng.random((3, 24)) < 0.5)[rng.choice(3, 2500, p=[0.6, 0.3, 0.1])] ^ (rng.random((2500, 24)) < 0.07)
+    truth = 24 * (0.07 * np.log(0.07) + 0.93 * np.log(0.93)) + sum(p * np.log(p) for p in (0.6, 0.3, 0.1))
+    independent = np.log(np.where(rows, rows.mean(axis=0), 1 - rows.mean(axis=0))).sum(axis=1).mean()
+    assert ql.QBM(random_state=0).fit(rows[:2000]).score(rows[2000:]) > truth - 1 > independent + 3
+
+
+def test_stray_spaces_letter_case_and_empty_cells_change_nothing():
+    clean = GAPS.map({-1: "no", 1: "yes"}.get)
+    typed = clean.fillna(" ").mask(clean.eq("yes") & (clean.index.to_numpy() % 5 == 0)[:, None], " Yes")
+    model = ql.QBM(gamma=0).fit(typed)
+    assert model.bqm_ == ql.QBM(gamma=0).fit(clean).bqm_
+    renamed = typed.rename(columns=lambda name: f" {name.upper()}").iloc[:, ::-1]
+    assert np.array_equal(model.impute(renamed).iloc[:, ::-1], model.impute(clean))
+    assert model.impute(clean.iloc[1]).tolist() == model.impute(clean).iloc[1].tolist()
+    assert ql.QBM(gamma=0).fit([["A"], ["a"], ["a"], ["a"]]).conditional([0])["a"] == pytest.approx(0.75, abs=1e-4)
+
+
+@pytest.mark.parametrize(("options", "cure"), [({"sep": ";", "index": False}, "sep=';'"), ({}, "index_col=0")])
+def test_a_misread_csv_is_recognised(options, cure):
+    with pytest.raises(ValueError, match=cure):
+        ql.QBM().fit(pd.read_csv(io.StringIO(ROWS.to_csv(**options))))
+
+
+def test_a_wide_restricted_machine_scores_complete_rows_in_closed_form():
+    rows = np.random.default_rng(0).choice([-1, 1], (5, 30))
+    model = ql.QBM(3, graph="restricted", train_gamma="hidden", max_iter=20, random_state=0).fit(rows)
+    clamped = (ql.clamp(model.bqm_, dict(enumerate(row))) for row in rows)
+    traces = [ql.gibbs_state(bqm, 1, {v: model.gamma_[v] for v in model.hidden_}).log_z for bqm in clamped]
+    assert np.ptp(model.score_samples(rows) - traces) < 1e-9
+
+
 def test_scikit_learn_can_drive_it():
     model = ql.QBM(gamma=0, random_state=0)
     piped = make_pipeline(Binarizer(), clone(model)).fit(ROWS.to_numpy(), np.arange(len(ROWS)))
@@ -265,3 +299,4 @@ def test_the_voting_records_train_as_they_are(reference):
     votes = pd.read_csv(reference / "data/house-votes-84.data", na_values="?")
     party, model = votes.columns[0], ql.QBM(gamma=0, l2=0.02).fit(votes)
     assert (model.impute(votes.assign(**{party: None}))[party] == votes[party]).mean() > 0.94
+    assert ql.QBM(random_state=0).fit(votes).score(votes) > ql.QBM(gamma=0).fit(votes).score(votes) - 0.15

@@ -42,3 +42,9 @@ def test_curves_carry_errors_and_share_colours_side_by_side():
     row = ql.plot.beside(left, ql.plot.curves([1, 2], {"b": np.ones(2)}), ql.plot.matrix(np.eye(2)))
     assert row.data[0].error_y.array == (0.1, 0) and row.data[1].y == (3, 3)
     assert row.data[1].line.color == row.data[2].line.color != row.data[0].line.color
+
+
+def test_marginals_are_stacked_by_variable():
+    net = ql.MarkovNetwork({"<b>": ["no", "yes"], "size": 3}, [(["<b>"], [1, 3])])
+    first, _, third = ql.plot.distribution(net.marginals({"size": None})).data
+    assert first.y == ("&lt;b&gt;", "size") and first.x == pytest.approx([1 / 4, 1 / 3]) and third.y == ("size",)

@@ -1,6 +1,7 @@
 import dimod
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.optimize
 
@@ -67,3 +68,25 @@ def test_refusals():
         ql.effective_beta(0 * THREE, sample(THREE))
     with pytest.raises(ValueError, match="at least one"):
         ql.effective_beta(THREE, sample(THREE).truncate(0))
+
+
+def test_samples_may_come_as_a_saved_table_or_an_array(tmp_path):
+    bqm = THREE.relabel_variables({"a": 7, "b": (0, 1)}, inplace=False)
+    found = sample(bqm, beta=0.4, num_reads=500, seed=0)
+    counted = found.aggregate()
+    table = pd.DataFrame(counted.record.sample, columns=list(counted.variables))
+    table.assign(energy=0, Num_Occurrences=counted.record.num_occurrences).iloc[:, ::-1].to_csv(tmp_path / "reads.csv")
+    saved, rows = pd.read_csv(tmp_path / "reads.csv"), found.record.sample
+    for given in (saved, rows, rows > 0, ((rows + 1) // 2).tolist(), list(found.samples())):
+        assert ql.effective_beta(bqm, given).beta == pytest.approx(ql.effective_beta(bqm, found).beta)
+    assert ql.Distribution.from_samples(saved).probability({"7": 1}) == pytest.approx(
+        np.mean(rows[:, list(found.variables).index(7)] > 0)
+    )
+    for given, message in [
+        (saved.drop(columns="c"), "lacks the variables 'c'"),
+        (saved.assign(c=saved["c"].mask(saved.index == 2)), "row 2 has nan for 'c'"),
+        (saved.assign(c="up"), "numbers"),
+        (rows[:, :2], "each of the 3 variables"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            ql.effective_beta(bqm, given)
