@@ -1,13 +1,15 @@
 """Schedules from D-Wave's published workbooks, or from text copies of a sheet."""
 
+import contextlib
 import csv
+import math
 import re
-import zipfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
+import openpyxl
 
 from qbmlab.annealing.schedule import Schedule
 from qbmlab.core import checks
@@ -24,25 +26,25 @@ def read_schedule(path: PathLike, *, sheet: str | None = None) -> Schedule:
     """
     if Path(path).suffix.lower() not in (".xlsx", ".xlsm"):
         return parse_text(path, _from_text, "a schedule")
-    import openpyxl
+    with Path(path).open("rb") as file:
+        try:
+            return _from_workbook(file, sheet)
+        except ValueError as error:
+            raise ValueError(f"{Path(path).name}, read as a schedule: {error}") from None
+        except Exception as error:  # damage shows as errors of many kinds, and as late as the last row
+            raise ValueError(f"{Path(path).name} is not a readable workbook: {error}") from error
 
-    try:
-        book = openpyxl.load_workbook(path, read_only=True, data_only=True)
-    except (zipfile.BadZipFile, KeyError) as error:
-        raise ValueError(f"{Path(path).name} is not a readable workbook: {error}") from None
-    try:
-        names = [name for name in book.sheetnames if (sheet or "").lower() in name.lower()]
-        for name in sorted(names, key=lambda name: "standard" not in name.lower()):
-            if found := _from_rows(book[name].iter_rows(values_only=True)):
-                return found
-        raise ValueError(
-            f"no sheet{f' like {sheet!r}' if sheet else ''} has the columns s, A and B; "
-            f"the sheets are {checks.listing(book.sheetnames)}"
-        )
-    except ValueError as error:
-        raise ValueError(f"{Path(path).name}, read as a schedule: {error}") from None
-    finally:
-        book.close()
+
+def _from_workbook(file: IO[bytes], sheet: str | None) -> Schedule:
+    book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+    names = [name for name in book.sheetnames if (sheet or "").lower() in name.lower()]
+    for name in sorted(names, key=lambda name: "standard" not in name.lower()):
+        if found := _from_rows(book[name].iter_rows(values_only=True)):
+            return found
+    raise ValueError(
+        f"no sheet{f' like {sheet!r}' if sheet else ''} has the columns s, A and B; "
+        f"the sheets are {checks.listing(book.sheetnames)}"
+    )
 
 
 def _from_text(text: str) -> Schedule:
@@ -83,7 +85,7 @@ def _from_rows(rows: Iterable[Sequence[Any]]) -> Schedule | None:
 
 
 def _number(cell: str, name: str, line: int) -> float:
-    try:
-        return float(cell.replace(",", "."))
-    except ValueError:
-        raise ValueError(f"line {line} has {cell[:40]!r} in the column {name}, where a number should be") from None
+    with contextlib.suppress(ValueError):
+        if math.isfinite(value := float(cell.replace(",", "."))):
+            return value
+    raise ValueError(f"line {line} has {cell[:40]!r} in the column {name}, where a number should be")

@@ -1,5 +1,6 @@
 """Samples as people have them, as rows of spins and how often each was drawn."""
 
+import re
 import reprlib
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,8 +11,9 @@ import numpy as np
 from qbmlab.core import checks
 from qbmlab.core.model import index_of, qubit_order, states_of
 
-# What `SampleSet.to_pandas_dataframe` and a saved CSV add to the variables.
-_COUNTS, _NOT_VARIABLES = "num_occurrences", {"energy", "num_occurrences", "chain_break_fraction", "unnamed: 0"}
+# What people, `SampleSet.to_pandas_dataframe` and a saved CSV add to the variables, in letters and digits alone.
+_COUNTS = {"numoccurrences", "occurrences", "count", "counts"}
+_NOT_VARIABLES = {"energy", "chainbreakfraction", "unnamed0", *_COUNTS}
 
 
 class Samples(NamedTuple):
@@ -32,7 +34,7 @@ def read_samples(sampleset: Any, variables: Sequence[Hashable] | None = None) ->
     if vartype not in (dimod.SPIN, dimod.BINARY):
         raise ValueError(f"sampleset must be SPIN or BINARY, got {vartype!r}")
     if not ((counts >= 0).all() and counts.sum() > 0):
-        raise ValueError("sampleset must hold at least one sample, and no negative num_occurrences")
+        raise ValueError("sampleset must hold at least one sample, and no negative or missing num_occurrences")
     index, (low, high) = index_of(labels), states_of(vartype)
     variables = qubit_order(labels) if variables is None else variables
     if missing := [variable for variable in variables if variable not in index]:
@@ -58,21 +60,37 @@ def _from_table(table: Any, variables: Sequence[Hashable] | None) -> tuple[np.nd
         table = pd.DataFrame(table, columns=None if variables is None else pd.Index(variables, tupleize_cols=False))
     elif not isinstance(table, pd.DataFrame):
         raise ValueError(f"sampleset must be a dimod.SampleSet, a DataFrame or an array, got {reprlib.repr(table)}")
-    table, names = table.dropna(how="all"), [str(name).strip() for name in table.columns]
-    if variables is None:
-        places = {table.columns[k]: k for k, name in enumerate(names) if name.lower() not in _NOT_VARIABLES}
-    else:
-        # A CSV turns every label into text.
-        exact, as_text = index_of(list(table.columns)), index_of(names)
-        places = {v: exact.get(v, as_text.get(str(v), -1)) for v in variables}
-        if missing := [variable for variable, k in places.items() if k < 0]:
-            raise ValueError(f"sampleset lacks the variables {checks.listing(missing)}; it has {checks.listing(names)}")
-    if not table.columns.is_unique:
-        raise ValueError(f"sampleset must have distinct column names, got {checks.listing(names)}")
-    counted = [k for k, name in enumerate(names) if name.lower() == _COUNTS and k not in places.values()]
+    table = table.dropna(how="all")
+    places, counted = _columns(table, variables)
     try:
         values = table.iloc[:, list(places.values())].to_numpy(np.float32, na_value=np.nan)
-        counts = table.iloc[:, counted[0]].to_numpy(float) if counted else np.ones(len(table), int)
+        counts = np.ones(len(table), int) if counted is None else table.iloc[:, counted].to_numpy(float)
     except (TypeError, ValueError) as error:
         raise ValueError(f"sampleset must hold numbers: {error}") from None
     return values, counts, list(places)
+
+
+def _columns(table: Any, variables: Sequence[Hashable] | None) -> tuple[dict[Hashable, int], int | None]:
+    """Where each variable is, and where the counts are."""
+    names = [str(name).strip() for name in table.columns]
+    plain = [re.sub(r"[\W_]", "", name.lower()) for name in names]
+    if not table.columns.is_unique:
+        raise ValueError(f"sampleset must have distinct column names, got {checks.listing(names)}")
+    if variables is None:
+        places = {table.columns[k]: k for k, name in enumerate(plain) if name not in _NOT_VARIABLES}
+    else:
+        # A CSV turns every label into text, and a person may change its case.
+        known = index_of([name.lower() for name in names]) | index_of(names) | index_of(list(table.columns))
+        places = {v: known.get(v, known.get(str(v), known.get(str(v).lower(), -1))) for v in variables}
+        owners = {k: v for v, k in places.items()}
+        if missing := [v for v, k in places.items() if k < 0 or owners[k] != v]:
+            raise ValueError(f"sampleset lacks the variables {checks.listing(missing)}; it has {checks.listing(names)}")
+    others = sorted(set(range(len(names))) - set(places.values()))
+    if counted := [k for k in others if plain[k] in _COUNTS]:
+        return places, counted[0]
+    for k in others:
+        if plain[k] not in _NOT_VARIABLES and table.dtypes.iloc[k].kind in "iuf" and table.iloc[:, k].min() >= 0:
+            raise ValueError(
+                f"sampleset's column {names[k]!r} is no variable; name it num_occurrences if it counts, or else drop it"
+            )
+    return places, None

@@ -7,7 +7,6 @@ import json
 import os
 import secrets
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -74,17 +73,7 @@ def load(path: PathLike, kind: str, version: int, build: Callable[[dict[str, Any
                     f"it has format version {header['version']}; upgrade qbmlab, which reads up to {version}"
                 )
             return build(header, arrays)
-        except (
-            ValueError,
-            LookupError,
-            TypeError,
-            EOFError,
-            OSError,
-            RuntimeError,
-            MemoryError,
-            zipfile.BadZipFile,
-            zlib.error,
-        ) as error:
+        except Exception as error:  # damage shows as errors of many kinds, from zipfile, zlib and NumPy
             raise ValueError(f"{Path(path).name} is not a readable saved {kind}: {error}") from error
 
 

@@ -14,7 +14,7 @@ from qbmlab.inference.tables import ROW_TOLERANCE
 _SKIPPED = r"(?:\s+|//[^\n]*|#[^\n]*|/\*.*?\*/)*+"
 _TOKEN = re.compile(_SKIPPED + r'("[^"\n]*"|[{}()\[\];,|]|(?:[^\s{}()\[\];,|"/]|/(?![/*]))++|/\*|"|\Z)', re.DOTALL)
 _REST_OF_PROPERTY = re.compile(r'(?:"[^"\n]*"|[^;])*+;')
-_FIRST_BLOCK = re.compile(r"(?im)^[ \t]*(?:(?:network|variable)\b[^\n{]*\s*\{|probability\s*\(|/[/*])")
+_FIRST_BLOCK = re.compile(r"(?im)^[ \t]*(?:(?:network|variable)\b[^\n{]*+\s*+\{|probability\s*\(|/[/*])")
 # The usual file has no quotes, comments or properties inside a block, and can be read a block at a time.
 _USUAL_VARIABLE = re.compile(r"\s+([\w.-]+)\s*\{\s*type\s+discrete\s*\[\s*(\d+)\s*\]\s*\{([\w\s,.<>=+-]*)\}\s*;\s*\}")
 _USUAL_HEAD = re.compile(r"\s*\(([\w\s,|.-]*)\)\s*\{")

@@ -27,6 +27,7 @@ class Coding(NamedTuple):
     @classmethod
     def of(cls, table: Any) -> "Coding":
         frame = as_frame(table)
+        frame = as_frame(frame.drop(columns=_blank(frame)))
         found = [_values(name, column) for name, column in frame.items()]
         pairs = [values for values in found if len(values) == 2]
         states = {name: _completed(values, pairs) for name, values in zip(frame.columns.tolist(), found, strict=True)}
@@ -55,10 +56,11 @@ class Coding(NamedTuple):
             return list(range(len(self.states)))
         exact, loose = index_of(list(frame.columns)), index_of([_spelling(str(name)) for name in frame.columns])
         places = [exact.get(name, loose.get(_spelling(str(name)), -1)) for name in self.states]
-        if sorted(places) != list(range(frame.shape[1])):
-            strays = [name for name, place in zip(self.states, places, strict=True) if place < 0]
-            strays += [name for name, place in exact.items() if place not in places]
-            raise ValueError(f"X must have the model's columns; they differ in {checks.listing(strays)}")
+        strays = [name for name, place in zip(self.states, places, strict=True) if place < 0]
+        used = {*places, *(exact[name] for name in _blank(frame))}
+        strays += [name for name, place in exact.items() if place not in used]
+        if strays or len(set(places)) < len(places):
+            raise ValueError(f"X must have the model's columns; they differ in {checks.listing(strays or self.states)}")
         return places
 
     def decode(self, spins: np.ndarray, like: Any = None) -> Any:
@@ -66,7 +68,14 @@ class Coding(NamedTuple):
         frame = to_table(self.states, (spins > 0).view(np.uint8))
         if not isinstance(like, pd.DataFrame):
             return frame if like is None and self.is_frame else frame.to_numpy()
-        return frame.iloc[:, np.argsort(self._places(like))].set_axis(like.index).set_axis(like.columns, axis=1)
+        filled = like.copy()
+        filled.isetitem(self._places(like), frame.set_axis(like.index))
+        return filled
+
+
+def _blank(frame: pd.DataFrame) -> list[Hashable]:
+    """The columns that a separator at the end of each line leaves."""
+    return [name for name in frame.columns if str(name).startswith("Unnamed: ") and frame[name].isna().all()]
 
 
 def as_frame(table: Any) -> pd.DataFrame:

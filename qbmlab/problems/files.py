@@ -13,7 +13,7 @@ from qbmlab.problems.instance import Instance
 
 MOST_VARIABLES = 10_000_000
 _COMMENT = re.compile(r"[#%].*|//.*")
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+_NUMBER = re.compile(r"[+-]?(\d++[.,]?\d*+|[.,]\d++)([eE][+-]?\d+)?")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _LIKE_AN_ENTRY = re.compile(r'[\s"]*\d+[\s,;|"]+\d+[\s,;|"]')
 

@@ -1,6 +1,7 @@
 import pytest
 
 from qbmlab.core import runtime
+from qbmlab.core.lanes import kernel
 
 
 def test_a_bar_appears_only_for_long_work(capsys):

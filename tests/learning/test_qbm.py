@@ -204,7 +204,7 @@ def test_default_training_survives_clusters_that_chains_cannot_cross():
 def test_stray_spaces_letter_case_and_empty_cells_change_nothing():
     clean = GAPS.map({-1: "no", 1: "yes"}.get)
     typed = clean.fillna(" ").mask(clean.eq("yes") & (clean.index.to_numpy() % 5 == 0)[:, None], " Yes")
-    model = ql.QBM(gamma=0).fit(typed)
+    model = ql.QBM(gamma=0).fit(typed.assign(**{"Unnamed: 4": np.nan}))
     assert model.bqm_ == ql.QBM(gamma=0).fit(clean).bqm_
     renamed = typed.rename(columns=lambda name: f" {name.upper()}").iloc[:, ::-1]
     assert np.array_equal(model.impute(renamed).iloc[:, ::-1], model.impute(clean))

@@ -77,7 +77,14 @@ def test_samples_may_come_as_a_saved_table_or_an_array(tmp_path):
     table = pd.DataFrame(counted.record.sample, columns=list(counted.variables))
     table.assign(energy=0, Num_Occurrences=counted.record.num_occurrences).iloc[:, ::-1].to_csv(tmp_path / "reads.csv")
     saved, rows = pd.read_csv(tmp_path / "reads.csv"), found.record.sample
-    for given in (saved, rows, rows > 0, ((rows + 1) // 2).tolist(), list(found.samples())):
+    for given in (
+        saved,
+        saved.rename(columns={"c": "C", "Num_Occurrences": "Count"}),
+        rows,
+        rows > 0,
+        ((rows + 1) // 2).tolist(),
+        list(found.samples()),
+    ):
         assert ql.effective_beta(bqm, given).beta == pytest.approx(ql.effective_beta(bqm, found).beta)
     assert ql.Distribution.from_samples(saved).probability({"7": 1}) == pytest.approx(
         np.mean(rows[:, list(found.variables).index(7)] > 0)
@@ -86,6 +93,7 @@ def test_samples_may_come_as_a_saved_table_or_an_array(tmp_path):
         (saved.drop(columns="c"), "lacks the variables 'c'"),
         (saved.assign(c=saved["c"].mask(saved.index == 2)), "row 2 has nan for 'c'"),
         (saved.assign(c="up"), "numbers"),
+        (saved.rename(columns={"Num_Occurrences": "n"}), "'n' is no variable"),
         (rows[:, :2], "each of the 3 variables"),
     ]:
         with pytest.raises(ValueError, match=message):
