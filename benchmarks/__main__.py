@@ -16,7 +16,6 @@ TABLES = {
     "tempering": "sampling",
     "scaling": "sampling",
     "solving": "sampling",
-    "exact": "states",
     "marginals": "inference",
     "networks": "inference",
     "gradients": "learning",
@@ -28,7 +27,8 @@ TABLES = {
     "look_alikes": "annealers",
     "cim": "stickers",
     "statistics": "stickers",
-    "latency": "states",
+    "latency": "waits",
+    "notebooks": "waits",
 }
 
 PAGE = Path(__file__).parents[1] / "docs/performance.md"

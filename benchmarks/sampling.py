@@ -1,5 +1,7 @@
 """The classical samplers beside neal."""
 
+import itertools
+import math
 import time
 from functools import partial
 
@@ -10,7 +12,7 @@ from dwave.samplers import TabuSampler
 
 import qbmlab as ql
 from benchmarks.models import glass, regular
-from benchmarks.timing import REFERENCE, duration, peak_megabytes, timed, versus
+from benchmarks.timing import REFERENCE, duration, peak_megabytes, ratio, timed, versus
 
 ours, theirs = ql.SimulatedAnnealingSampler().sample, neal.SimulatedAnnealingSampler().sample
 temper = ql.ParallelTemperingSampler().sample
@@ -59,14 +61,19 @@ def scaling():
         yield {"Spins": f"{size:,}", "Time": duration(seconds), "An update": each, "Peak memory": peak_megabytes(call)}
 
 
-def time_to_reach(sample, best, seconds=3.0):
-    """The mean time between calls that reach `best`, over fresh seeds."""
-    sample(seed=0)
-    start, hits, calls = time.perf_counter(), 0, 0
-    while time.perf_counter() - start < (seconds if hits >= 3 else 10 * seconds):
-        calls += 1
-        hits += sample(seed=calls).first.energy <= best
-    return duration((time.perf_counter() - start) / hits) if hits else f"over {10 * seconds:.0f} s"
+def time_to_reach(sample, best, seconds, seeds):
+    """The mean time between calls that reach `best`: over `seconds`, or up to ten times that for five successes."""
+    start, hits = time.perf_counter(), 0
+    while time.perf_counter() - start < (seconds if hits >= 5 else 10 * seconds):
+        hits += sample(seed=next(seeds)).record.energy.min() <= best
+    return (time.perf_counter() - start) / hits if hits else math.inf
+
+
+def quickest(settings, best):
+    """Each solver gets the setting that did best in short trials, and is then timed afresh."""
+    seeds = itertools.count()
+    chosen = min(settings, key=lambda sample: time_to_reach(sample, best, 0.08, seeds))
+    return time_to_reach(chosen, best, 0.6, seeds)
 
 
 def solving():
@@ -80,10 +87,14 @@ def solving():
     }
     for name, (format, best) in files.items() if REFERENCE else ():
         bqm = ql.read_instance(REFERENCE / "instances" / name, format=format).bqm
+        lengths = (1000, 100, 10, 10_000)
         solvers = {
-            "Annealer, 32 reads": partial(ours, bqm, num_reads=32),
-            "Tempering, 4 reads": partial(temper, bqm, num_reads=4),
-            "neal": partial(theirs, bqm),
-            "Tabu": partial(TabuSampler().sample, bqm),
+            "Annealer": [partial(ours, bqm, num_reads=32, num_sweeps=n) for n in lengths],
+            "Tempering": [partial(temper, bqm, num_reads=4, num_sweeps=n) for n in lengths],
+            "neal": [partial(theirs, bqm, num_sweeps=n, num_reads=max(1000 // n // 10, 1)) for n in lengths],
+            "Tabu": [partial(TabuSampler().sample, bqm, timeout=ms) for ms in (20, 1, 200)],
         }
-        yield {"Instance": name} | {solver: time_to_reach(sample, best, 1.0) for solver, sample in solvers.items()}
+        times = {solver: quickest(settings, best) for solver, settings in solvers.items()}
+        mine, peer = min(times["Annealer"], times["Tempering"]), min(times["neal"], times["Tabu"])
+        shown = {solver: duration(t) if t < math.inf else "over 6 s" for solver, t in times.items()}
+        yield {"Instance": name, **shown, "Ratio": ratio(mine, peer)}

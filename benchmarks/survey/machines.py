@@ -18,12 +18,12 @@ def _(rows):
     return [partial(ql.QBM(gamma=0, random_state=0).fit, answers(rows, 16, gaps=0.05))]
 
 
-@job("`QBM.fit`, classical, restricted, 32 hidden", (8, 40, 400), "columns of 5,000 rows")
+@job("`QBM.fit`, classical, restricted, 32 hidden", (8, 40, 200), "columns of 5,000 rows")
 def _(columns):
     return [partial(ql.QBM(32, gamma=0, graph="restricted", random_state=0).fit, answers(5000, columns))]
 
 
-@job("`QBM.fit`, 4 hidden, by world lines", (4, 20, 60), "columns of 5,000 rows")
+@job("`QBM.fit`, 4 hidden, by world lines", (4, 12, 40), "columns of 5,000 rows")
 def _(columns):
     return [partial(ql.QBM(4, engine="worldlines", random_state=0).fit, answers(5000, columns))]
 

@@ -97,10 +97,10 @@ def _(size):
     return lambda: afresh(net).log_z(evidence), lambda: propagated(theirs, evidence).evidenceProbability()
 
 
-@job("`MarkovNetwork.map`", (10, 100, 500), UNIT, "pyAgrum")
+@job("`MarkovNetwork.map`", SIZES, UNIT)  # pyAgrum's `mpe` raises an error on most of these
 def _(size):
-    net, theirs, evidence = bayesian(size)
-    return lambda: afresh(net).map(evidence), lambda: propagated(theirs, evidence).mpe()
+    net, _, evidence = bayesian(size)
+    return [lambda: afresh(net).map(evidence)]
 
 
 @job("`MarkovNetwork.sample`", (100, 100_000, 1_000_000), "rows of 20 variables", "pyAgrum")

@@ -5,13 +5,25 @@ from functools import partial
 import dimod
 import numpy as np
 import pandas as pd
+import scipy.linalg
+import scipy.special
 from dimod.serialization import coo
 from qiskit.quantum_info import DensityMatrix, SparsePauliOp, partial_trace, state_fidelity
 
 import qbmlab as ql
 from benchmarks.annealers import by_qutip
-from benchmarks.states import by_dimod, by_expm
 from benchmarks.survey.jobs import bipartite, job, pegasus, qubo, scratch_file, star
+
+
+def by_dimod(bqm):
+    return scipy.special.logsumexp(-dimod.ExactSolver().sample(bqm).record.energy)
+
+
+def by_expm(bqm):
+    terms = [("ZZ", edge, bias) for edge, bias in bqm.quadratic.items()]
+    terms += [term for v, bias in bqm.linear.items() for term in (("Z", [v], bias), ("X", [v], -1))]
+    rho = scipy.linalg.expm(-SparsePauliOp.from_sparse_list(terms, len(bqm.variables)).to_matrix().real)
+    return rho / rho.trace()
 
 
 def in_spins(bqm):

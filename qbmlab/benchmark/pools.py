@@ -116,9 +116,9 @@ class Pools:
             raise ValueError(
                 "the score needs a column random_energy, the mean energy of uniform states; or use metric='energy'"
             )
-        return metric, -energy if metric == "energy" else 1.0 * reaches(
-            energy, optimum
-        ) if metric == "success" else performance_score(energy, optimum, random)
+        if metric == "score":
+            return metric, performance_score(energy, optimum, random)
+        return metric, -energy if metric == "energy" else 1.0 * reaches(energy, optimum)
 
     def affordable(self, budget: float | np.ndarray) -> np.ndarray:
         """How many reads each pool could have for `budget`."""

@@ -91,18 +91,16 @@ class Sticker:
 
     def recommend(self, budget: float) -> dict[str, Any]:
         """The keywords of the fixed strategy for this budget, chosen on all the instances."""
-        budget, everyone = (
-            checks.number("budget", budget, minimum=0, strict=True),
-            np.arange(len(self._pools.instances)),
-        )
-        values, wanted = self._pools.best(np.array([budget]))
-        if not wanted.any():
+        budget = checks.number("budget", budget, minimum=0, strict=True)
+        everyone = np.arange(len(self._pools.instances))
+        values, wanted = self._pools.best(np.append(self.budgets[self.budgets < budget], budget))
+        if not wanted[-1].any():
             raise ValueError(f"no setting fits a budget of {budget:g}; the cheapest needs {self._least:.3g}")
         if self._fixed == "score" and not self._is_rerun:
-            return self._space.keywords(self._space.points[self._choose(values, wanted, everyone)[0]])
+            return self._space.keywords(self._space.points[self._choose(values, wanted, everyone)[-1]])
         point = self._space.smooth(self.budgets, self._path(everyone), np.array([budget]))[0]
         return self._space.keywords(
-            point if self._is_rerun else self._space.points[self._space.nearest(point, _eligible(wanted)[0])]
+            point if self._is_rerun else self._space.points[self._space.nearest(point, _eligible(wanted)[-1])]
         )
 
     def __repr__(self) -> str:
@@ -163,12 +161,13 @@ class Sticker:
         self.parameters = self._parameter_table()
 
     def _hindsight(self) -> np.ndarray:
-        return np.where(self._wanted > 0, self._values, -np.inf).argmax(axis=2)
+        return np.where(self._wanted > 0, _untied(self._values), -np.inf).argmax(axis=2)
 
     def _choose(self, values: np.ndarray, affordable: np.ndarray, training: np.ndarray) -> np.ndarray:
         """For each budget, the option with the best aggregate on the training instances."""
         # A median often ties, and the mean then decides.
-        merit = self._over(values[:, training], axis=1) + 1e-9 * values[:, training].mean(axis=1)
+        known = _untied(values[:, training])
+        merit = self._over(known, axis=1) + 1e-6 * known.mean(axis=1)
         return np.where(_eligible(affordable[:, training]), merit, -np.inf).argmax(axis=1)
 
     def _path(self, training: np.ndarray, kind: str | None = None) -> np.ndarray:
@@ -262,6 +261,11 @@ class Sticker:
             explore_frac_smooth=smooth_curve(budgets, fraction, budgets),
             tau_smooth=np.exp(smooth_curve(budgets, np.log(tau), budgets)),
         )
+
+
+def _untied(values: np.ndarray) -> np.ndarray:
+    """Where options tie, as when all reach the optimum, the one that was better at the smaller budgets leads."""
+    return values + 1e-9 * (np.cumsum(values, axis=0) - values)
 
 
 def _eligible(affordable: np.ndarray) -> np.ndarray:

@@ -52,6 +52,13 @@ def autocorrelation_time(chain_means: np.ndarray, variance: np.ndarray, length: 
     return length * np.divide(between, variance, out=np.zeros_like(between), where=variance > 0)
 
 
+def slowest_time(frequencies: np.ndarray, levels: np.ndarray) -> float:
+    """The longest such time of any indicator, from its mean in each chain, or of the (chains, draws) `levels`."""
+    levels, pooled = levels - levels[0, 0], frequencies.mean(axis=0)
+    means, variance = np.c_[frequencies, levels.mean(axis=1)], np.append(pooled * (1 - pooled), levels.var())
+    return float(autocorrelation_time(means, variance, levels.shape[1]).max())
+
+
 def r_hat(time: float, length: int) -> float:
     """Gelman and Rubin's √(pooled / within-chain variance), from the autocorrelation time above."""
     return 1 / math.sqrt(1 - time / length) if time < length else math.inf

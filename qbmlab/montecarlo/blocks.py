@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from qbmlab.core.checks import ConvergenceError
-from qbmlab.core.estimate import autocorrelation_time, r_hat
+from qbmlab.core.estimate import r_hat, slowest_time
 from qbmlab.core.lanes import kernel
 from qbmlab.core.runtime import DONE, STOP, Progress, hashed, run_blocks, stream_key
 from qbmlab.exact.buckets import Buckets, Work, decode, upward
@@ -54,10 +54,7 @@ class _Chains:
         halves = draws[: 2 * length].transpose(1, 0, 2).reshape(2 * CHAINS, length, -1)
         firsts = np.cumsum(sizes) - sizes
         means = np.array([np.bincount((half + firsts).ravel(), minlength=sizes.sum()) for half in halves]) / length
-        levels = self.factors.log_weights(halves.reshape(-1, len(sizes))).reshape(2 * CHAINS, -1)
-        levels -= levels[0, 0]
-        variance = np.append(means.mean(axis=0) * (1 - means.mean(axis=0)), levels.var())
-        return float(autocorrelation_time(np.c_[means, levels.mean(axis=1)], variance, length).max())
+        return slowest_time(means, self.factors.log_weights(halves.reshape(-1, len(sizes))).reshape(2 * CHAINS, -1))
 
 
 def _cover(factors: Factors, observed: np.ndarray, rng: np.random.Generator) -> list[Plan]:

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import erfinv
 
 from qbmlab.core.checks import ConvergenceError
-from qbmlab.core.estimate import autocorrelation_time, mean_over_chains, r_hat
+from qbmlab.core.estimate import mean_over_chains, r_hat, slowest_time
 from qbmlab.core.model import Terms
 from qbmlab.core.runtime import Progress, stream_key
 from qbmlab.montecarlo.anneal import Plan, anneal, flip_range, geometric
@@ -77,12 +77,10 @@ class _Run:
         self.length = count // 2
         halves = record.draws[:, : 2 * self.length].reshape(2 * CHAINS, self.length, size)
         levels = energies(self.ising._replace(offset=0.0), halves.reshape(-1, size)) / self.chains.model.unit
-        levels = (levels - levels[0]).reshape(2 * CHAINS, -1)
         if self.anchor is not None:
             halves = halves * halves[:, :, self.anchor, None]
-        means = halves.sum(axis=1, dtype=np.int32) / self.length
-        variance = np.append(1 - means.mean(axis=0) ** 2, levels.var())
-        self.time = float(autocorrelation_time(np.c_[means, levels.mean(axis=1)], variance, self.length).max())
+        up = (1 + halves.sum(axis=1, dtype=np.int32) / self.length) / 2
+        self.time = slowest_time(up, levels.reshape(2 * CHAINS, -1))
         self.descents = int(record.descents.sum())
         return self.time <= SETTLED and (len(self.ladder) == 1 or self.descents >= 2 * CHAINS)
 

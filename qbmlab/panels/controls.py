@@ -67,7 +67,8 @@ def slider(label: str, value: float, low: float, high: float) -> widgets.FloatSl
 
 def log_slider(label: str, value: float, low: float, high: float) -> widgets.FloatLogSlider:
     track = _track(math.log10(value), math.log10(low), math.log10(high), 0.05)
-    return widgets.FloatLogSlider(value, description=label, readout_format=".4g", **track)
+    digits = ".3r" if 1e-4 < low < high < 1e8 else ".3g"
+    return widgets.FloatLogSlider(value, description=label, readout_format=digits, **track)
 
 
 def _track(value: float, low: float, high: float, step: float) -> dict[str, Any]:

@@ -91,7 +91,7 @@ def images(rows: Mapping[Hashable, Any], *, title: str = "") -> go.Figure:
 
 def beside(*figures: go.Figure, title: str = "") -> go.Figure:
     """Figures in a row. Series of the same name share a colour and one entry in the legend."""
-    gap = 0.1 if len(figures) < 4 else 0.04
+    gap = 0.1 if len(figures) < 4 else 0.07
     width = (1 - gap * (len(figures) - 1)) / len(figures)
     top = 70 + 30 * bool(title)
     row = theme.figure(title=title, height=320 + top, margin_t=top, legend_y=1.1)

@@ -49,6 +49,8 @@ def _labels(source: Distribution, codes: np.ndarray) -> list[str]:
     if kinds <= {(-1, 1), (0, 1)}:
         marks = ["−+" if states == (-1, 1) else "01" for states in source.states.values()]
         gap = "\N{THIN SPACE}" if (-1, 1) in kinds and len(marks) <= 16 else ""  # or minus signs run together
+        if (-1, 1) in kinds and 4 <= len(marks) <= 8 and len(codes) > 8:  # or the labels would be tilted
+            return ["<br>".join(mark[code] for mark, code in zip(marks, row, strict=True)) for row in codes]
         labels = [gap.join(mark[code] for mark, code in zip(marks, row, strict=True)) or "all fixed" for row in codes]
     else:
         names = list(source.states.values())

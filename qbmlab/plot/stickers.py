@@ -105,7 +105,13 @@ def meta_parameters(sticker: Any, *, title: str = "") -> go.Figure:
             dots=list(series)[::2],
         )
         figures.append(figure.update_traces(mode="lines", selector={"mode": "lines+markers"}))
-    return beside(*figures, title=title)
+    row = beside(*figures, title=title)
+    for trace in row.data:  # a strategy looks as it does in `profiles`
+        number = list(NAMES.values()).index(trace.name.partition(",")[0])
+        trace.update(
+            line_color=theme.colour(number), marker={"color": theme.colour(number), "symbol": theme.SYMBOLS[number]}
+        )
+    return row
 
 
 def scaling(

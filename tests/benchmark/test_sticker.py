@@ -152,3 +152,16 @@ def test_the_page_is_self_contained_and_shows_labels_as_text(tmp_path):
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
     assert "&lt;script&gt;x" in page and not any(raw in page for raw in ("<script>x", "<b>t</b>", "<script src"))
     assert ql.plot.scaling({"s": {10: sticker, 20: sticker}}, sticker.budgets[3]).data[0].x == (10, 20)
+
+
+def test_when_every_setting_reaches_the_optimum_the_quickest_to_get_there_is_recommended():
+    rows = [
+        (name, mode, -float(read < hits), 1)
+        for name in "xyz"
+        for mode, hits in (("poor", 1), ("good", 9))
+        for read in range(20)
+    ]
+    table = pd.DataFrame(rows, columns=["instance", "mode", "energy", "resource"])
+    sticker = ql.window_sticker(table, strategies=["fixed"], seed=0)
+    assert sticker.recommend(20) == {"mode": "good"}
+    assert set(sticker.parameters["fixed"]) == set(sticker.parameters["virtual_best"]) == {"good"}
