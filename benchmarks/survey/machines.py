@@ -2,6 +2,10 @@
 
 from functools import partial
 
+import numpy as np
+from scipy.special import logsumexp
+from sklearn.neural_network import BernoulliRBM
+
 import qbmlab as ql
 from benchmarks.survey.jobs import answers, bipartite, job, qubo, scratch_file
 
@@ -21,6 +25,28 @@ def _(rows):
 @job("`QBM.fit`, classical, restricted, 32 hidden", (8, 40, 200), "columns of 5,000 rows")
 def _(columns):
     return [partial(ql.QBM(32, gamma=0, graph="restricted", random_state=0).fit, answers(5000, columns))]
+
+
+def restricted_machines(options, rows):
+    """Ours gets the fewest steps, of 25, 50, 100 …, that match the peer's score on further rows."""
+    train, test = np.split((answers(rows + 1000, 40) == "y").to_numpy(float), [rows])
+    theirs, hidden = BernoulliRBM(16, random_state=0, **options).fit(train), np.indices([2] * 16).reshape(16, -1).T
+    weights, ours = theirs.components_, ql.QBM(16, gamma=0, graph="restricted", max_iter=25, random_state=0)
+
+    def log_weights(states, biases, others, other_biases):
+        return states @ biases + np.logaddexp(0, states @ others + other_biases).sum(axis=1)
+
+    log_z = logsumexp(log_weights(hidden, theirs.intercept_hidden_, weights, theirs.intercept_visible_))
+    score = log_weights(test, theirs.intercept_visible_, weights.T, theirs.intercept_hidden_).mean() - log_z
+    while ours.fit(train).score(test) < score:
+        assert ours.max_iter < 10_000
+        ours.max_iter *= 2
+    return partial(ours.fit, train), partial(theirs.fit, train)
+
+
+for peer, options in {"BernoulliRBM": {}, "BernoulliRBM, tuned": {"batch_size": 100, "n_iter": 30}}.items():
+    name = "`QBM.fit`, restricted, to the peer's score"
+    job(name, (500, 5000, 50_000), "rows of 40 columns", peer)(partial(restricted_machines, options))
 
 
 @job("`QBM.fit`, 4 hidden, by world lines", (4, 12, 40), "columns of 5,000 rows")

@@ -54,7 +54,7 @@ class GibbsState:
     """A thermal state, made by `gibbs_state`. Matrices and vectors are NumPy arrays in Qiskit's order."""
 
     def __init__(self, hamiltonian: Hamiltonian, states: States, beta: float, series: Series | None = None) -> None:
-        """With a `series`, only `levels`, `relative_entropy` and `at` diagonalise."""
+        """With a `series`, little but `levels`, `relative_entropy` and `at` diagonalises."""
         self._hamiltonian, self._states, self._series = hamiltonian, states, series
         self.variables, self.beta = tuple(states), beta
 
