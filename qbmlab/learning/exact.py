@@ -26,7 +26,6 @@ from qbmlab.exact.basis import (
 )
 from qbmlab.exact.spectrum import eigh
 from qbmlab.learning.machine import Data, Machine
-from qbmlab.montecarlo.couplings import energies
 
 # Eigenvectors err by about 1e-15, so a probability P within a block errs by 1e-15 / √P of itself.
 _RESOLVABLE = 1e9
@@ -170,19 +169,6 @@ class Table:
             tunnelling = float(per_block @ (np.vecdot(self.levels, self.occupied) / self.occupied.sum(axis=1))) - inner
         classical = inner - float(((self.fields**2 * self.response) @ per_block).sum())
         return classical, tunnelling - float(self.machine.gamma[self.roles.leaves] ** 2 @ (self.response @ per_block))
-
-
-def leaf_traces(machine: Machine, rows: np.ndarray) -> np.ndarray:
-    """ln Tr[Λ e^(−H)] for a machine of any size whose hidden qubits are all leaves. NaN for other machines, or gaps."""
-    ising, visible, traces = machine.ising, machine.visible, np.full(len(rows), np.nan)
-    if machine.gamma[:visible].any() or (np.minimum(ising.rows, ising.cols) >= visible).any():
-        return traces
-    outward = ising.coupling_matrix()[visible:]
-    for part in np.array_split(np.flatnonzero(rows.all(axis=1)), 1 + len(rows) * machine.size // 2**20):
-        spins = machine.padded(rows[part])
-        gaps = np.hypot((outward @ spins.T.astype(float)).T + ising.linear[visible:], machine.gamma[visible:])
-        traces[part] = np.logaddexp(gaps, -gaps).sum(axis=1) - energies(ising, spins)
-    return traces
 
 
 @kernel

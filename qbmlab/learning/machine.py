@@ -35,7 +35,7 @@ class Machine(NamedTuple):
 
     def padded(self, rows: np.ndarray) -> np.ndarray:
         """Rows of visible spins, 0 where missing, with the hidden qubits added as missing."""
-        return np.pad(rows, ((0, 0), (0, self.size - self.visible)))
+        return np.concatenate([rows, np.zeros((len(rows), self.size - self.visible), rows.dtype)], axis=1)
 
 
 class Data(NamedTuple):

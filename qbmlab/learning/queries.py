@@ -13,8 +13,9 @@ from qbmlab.core.samples import read_samples
 from qbmlab.exact.basis import spins_of, to_distribution
 from qbmlab.learning.annealed import LEAST_CHAINS, Annealer
 from qbmlab.learning.data import distinct
-from qbmlab.learning.exact import RoundingError, leaf_traces
+from qbmlab.learning.exact import RoundingError
 from qbmlab.learning.gradients import exact_table
+from qbmlab.learning.leaves import has_only_leaves, leaf_traces
 from qbmlab.learning.machine import Machine
 from qbmlab.samplers.boltzmann import BoltzmannSampler
 
@@ -31,8 +32,10 @@ class Queries:
         if self.table is not None:
             with contextlib.suppress(RoundingError):
                 return self.table.project(rows)[0], np.zeros(len(rows)), outcome
-        traces, errors = leaf_traces(self.machine, rows), np.zeros(len(rows))
-        if (left := np.isnan(traces)).any():
+        (traces, errors), closed = np.zeros((2, len(rows))), rows.all(axis=1) & has_only_leaves(self.machine)
+        if closed.any():
+            traces[closed] = leaf_traces(self.machine, rows[closed])
+        if (left := ~closed).any():
             annealer, chains = Annealer(self.machine, rng), max(LEAST_CHAINS, 512 // int(left.sum()))
             traces[left], errors[left] = annealer.log_traces(rows[left], chains, annealer.steps_for(rows[left], 0.4))
         return traces, errors, outcome

@@ -10,6 +10,7 @@ from qbmlab.core.model import to_bqm
 from qbmlab.core.runtime import Progress, serial_libraries, stream_key
 from qbmlab.learning.annealed import Annealer, mean_derivatives
 from qbmlab.learning.exact import Roles, RoundingError, Table
+from qbmlab.learning.leaves import has_only_leaves, leaf_means
 from qbmlab.learning.machine import Data, Machine
 from qbmlab.learning.training import Problem, Step
 from qbmlab.montecarlo.couplings import energies
@@ -34,13 +35,10 @@ def fit_by_sampling(
 ) -> None:
     """The model's averages come from the `thermostat`, or else from `num_reads` persistent chains."""
     start, (rows, weights) = problem.start, problem.data
-    cumulative, everyone = np.cumsum(weights), np.arange(num_reads)
-    kept = None
-    if len(rows) * start.size <= _MOST_KEPT_SPINS:
-        kept = _Persistent(start.clamped() if problem.bound else start, start.padded(rows), rng)
+    everyone, seen = np.arange(num_reads), _DataSide(problem, num_reads, rng)
     free = _Persistent(start, np.zeros((num_reads if thermostat is None else 0, start.size), np.int8), rng)
     parameters, adam = problem.parameters, _Adam(problem, max_iter, learning_rate)
-    checked = Data(*_systematic(rows, cumulative, 48, rng)) if len(rows) > 48 else problem.data
+    checked = Data(*_systematic(rows, np.cumsum(weights), 48, rng)) if len(rows) > 48 else problem.data
     machine, guard = problem.machine(parameters), _Guard()
     with serial_libraries(), Progress("Training", max_iter) as progress:
         for step in range(max_iter + 1):
@@ -58,12 +56,10 @@ def fit_by_sampling(
             if thermostat is not None and Roles.of(observed).seconds < 0.02:
                 pinned = Table(observed).evaluate(problem.data, 0.0)[1]
             else:
-                chosen, shares = _systematic(np.arange(len(rows)), cumulative, num_reads, rng)
-                chains = kept or _Persistent(observed, start.padded(rows[chosen]), rng)
-                pinned = chains.average(observed, chosen if kept else np.arange(len(chosen)), shares)
+                pinned = seen.average(observed)
             change = adam.change(step, problem.penalised(machine, pinned - unpinned)[1], pinned[: start.size])
             if thermostat is None:
-                change *= _share_to_take(machine, problem.machine(parameters + change), [free.latest, chains.latest])
+                change *= _share_to_take(machine, problem.machine(parameters + change), [free.latest, seen.latest])
             parameters = change + (parameters if line is None else guard.checked(line.loss, parameters))
             machine = problem.machine(parameters)
             progress.advance()
@@ -125,6 +121,33 @@ class _Adam:
         change[:size] -= np.bincount(rows, change[pairs] * centre[cols], size)
         change[:size] -= np.bincount(cols, change[pairs] * centre[rows], size)
         return change
+
+
+class _DataSide:
+    """The average with the visibles pinned to a batch of rows: in closed form, or by a chain for each row."""
+
+    def __init__(self, problem: Problem, batch: int, rng: np.random.Generator) -> None:
+        self.rows, self.cumulative, self.batch, self.rng = (
+            problem.data.rows,
+            np.cumsum(problem.data.weights),
+            batch,
+            rng,
+        )
+        machine = problem.start.clamped() if problem.bound else problem.start
+        self.is_closed, self.kept = has_only_leaves(machine) and self.rows.all(), None
+        if not self.is_closed and len(self.rows) * machine.size <= _MOST_KEPT_SPINS:
+            self.kept = _Persistent(machine, machine.padded(self.rows), rng)
+
+    def average(self, machine: Machine) -> np.ndarray:
+        chosen, shares = _systematic(np.arange(len(self.rows)), self.cumulative, self.batch, self.rng)
+        if self.is_closed:
+            means, tunnelling = leaf_means(machine, self.rows[chosen])
+            self.latest = np.sign(means).astype(np.int8)
+            return mean_derivatives(machine, means[:, None], tunnelling, shares)
+        chains = self.kept or _Persistent(machine, machine.padded(self.rows[chosen]), self.rng)
+        found = chains.average(machine, chosen if self.kept else np.arange(len(chosen)), shares)
+        self.latest = chains.latest
+        return found
 
 
 class _Persistent:

@@ -300,3 +300,13 @@ def test_the_voting_records_train_as_they_are(reference):
     party, model = votes.columns[0], ql.QBM(gamma=0, l2=0.02).fit(votes)
     assert (model.impute(votes.assign(**{party: None}))[party] == votes[party]).mean() > 0.94
     assert ql.QBM(random_state=0).fit(votes).score(votes) > ql.QBM(gamma=0).fit(votes).score(votes) - 0.15
+
+
+@pytest.mark.parametrize("settings", [{"gamma": 0}, {"train_gamma": "hidden"}, {"objective": "bound", "gamma": 0.7}])
+def test_sampled_training_of_uncoupled_hidden_qubits_matches_the_exact_fit(settings):
+    fits = [
+        ql.QBM(2, graph="semi-restricted", engine=engine, max_iter=600, random_state=0, **settings).fit(ROWS)
+        for engine in ("exact", "worldlines")
+    ]
+    exact, sampled = (model.history_["loss"].iloc[-1] for model in fits)
+    assert sampled < exact + 0.05 < fits[1].history_["loss"][0] - 0.1
