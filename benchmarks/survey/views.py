@@ -84,7 +84,7 @@ def _(size):
     return moving(ql.panels.thermalization(qubo(star(size))), "temperature", 2, 3)
 
 
-@job("`panels.anneal`, time", (3, 6, 8), "qubits, star")
+@job("`panels.anneal`, time", (3, 6, 9), "qubits, star")
 def _(size):
     return moving(ql.panels.anneal(qubo(star(size), 0.5)), "time_ns", 1e3, 1e5)
 

@@ -49,13 +49,10 @@ def frustrated_loops(graph: Any, *, alpha: float = 0.25, min_length: int = 8, se
     nodes, edges = _numbered(graph)
     num_loops = max(round(checks.number("alpha", alpha, minimum=0, strict=True) * len(nodes)), 1)
     min_length, rng = checks.integer("min_length", min_length, minimum=3), generator(seed)
-    links: list[list[tuple[int, int]]] = [[] for _ in nodes]
-    for edge, (u, v) in enumerate(edges.tolist()):
-        links[u].append((v, edge))
-        links[v].append((u, edge))
+    links = _Links(len(nodes), edges)
     couplings, optimum = np.zeros(len(edges)), 0
     for _ in range(num_loops):
-        walks = (_random_loop(links, rng) for _ in range(_MOST_FAILED_WALKS if len(nodes) >= min_length else 0))
+        walks = (links.random_loop(rng) for _ in range(_MOST_FAILED_WALKS if len(nodes) >= min_length else 0))
         loop = next((loop for loop in walks if len(loop) >= min_length), None)
         if loop is None:
             raise ValueError(
@@ -69,18 +66,30 @@ def frustrated_loops(graph: Any, *, alpha: float = 0.25, min_length: int = 8, se
     return Instance(bqm, float(optimum), dict(zip(nodes, planted.tolist(), strict=True)))
 
 
-def _random_loop(links: list[list[tuple[int, int]]], rng: np.random.Generator) -> list[int]:
-    """The edges of the loop that a walk, never turning back, closes first; none if it meets a dead end."""
-    node, path = int(rng.random() * len(links)), [-1]
-    reached: dict[int, int] = {}
-    while node not in reached:
-        reached[node] = len(path)
-        onward = [link for link in links[node] if link[1] != path[-1]]
-        if not onward:
-            return []
-        node, edge = onward[int(rng.random() * len(onward))]
-        path.append(edge)
-    return path[reached[node] :]
+class _Links:
+    """Each edge seen from both of its ends, in flat arrays sorted by node."""
+
+    def __init__(self, size: int, edges: np.ndarray) -> None:
+        order = np.argsort(edges.ravel(), kind="stable")
+        self.starts = edges.ravel()[order].searchsorted(np.arange(size + 1)).data
+        self.edge, self.far_end = (order // 2).data, edges.ravel()[order ^ 1].data
+        self.reverse = np.argsort(order)[order ^ 1].data
+
+    def random_loop(self, rng: np.random.Generator) -> list[int]:
+        """The edges of the loop that a walk, never turning back, closes first; none if it meets a dead end."""
+        node, back = int(rng.random() * (len(self.starts) - 1)), len(self.edge)
+        path: list[int] = []
+        reached: dict[int, int] = {}
+        while node not in reached:
+            reached[node], first = len(path), self.starts[node]
+            choices = self.starts[node + 1] - first - bool(path)
+            if not choices:
+                return []
+            link = first + int(rng.random() * choices)
+            link += link >= back
+            node, back = self.far_end[link], self.reverse[link]
+            path.append(self.edge[link])
+        return path[reached[node] :]
 
 
 def _numbered(graph: Any) -> tuple[list[Hashable], np.ndarray]:

@@ -4,8 +4,10 @@ import pytest
 
 import qbmlab as ql
 from qbmlab.core.model import read_model
+from qbmlab.learning.annealed import mean_derivatives
+from qbmlab.learning.exact import Table
 from qbmlab.learning.leaves import has_only_leaves, leaf_means, leaf_traces
-from qbmlab.learning.machine import Machine
+from qbmlab.learning.machine import Data, Machine
 from tests.oracles import glass
 
 
@@ -19,3 +21,6 @@ def test_closed_forms_agree_with_the_clamped_gibbs_state():
         assert trace == pytest.approx(state.log_z + bqm.offset)
         assert means == pytest.approx([*row, *state.expect([{3: "Z"}, {4: "Z"}])])
         assert tunnelling == pytest.approx([0, 0, 0, 0.8 * state.expect({3: "X"}), 0])
+    weights, (means, tunnelling) = np.array([0.3, 0.7]), leaf_means(machine, rows)
+    by_enumeration = Table(machine).evaluate(Data(rows, weights), 0.0)[1]
+    assert mean_derivatives(machine, means[:, None], tunnelling, weights) == pytest.approx(by_enumeration, abs=1e-6)

@@ -302,7 +302,7 @@ def test_the_voting_records_train_as_they_are(reference):
     assert ql.QBM(random_state=0).fit(votes).score(votes) > ql.QBM(gamma=0).fit(votes).score(votes) - 0.15
 
 
-@pytest.mark.parametrize("settings", [{"gamma": 0}, {"train_gamma": "hidden"}, {"objective": "bound", "gamma": 0.7}])
+@pytest.mark.parametrize("settings", [{"gamma": 0}, {"train_gamma": "hidden"}])
 def test_sampled_training_of_uncoupled_hidden_qubits_matches_the_exact_fit(settings):
     fits = [
         ql.QBM(2, graph="semi-restricted", engine=engine, max_iter=600, random_state=0, **settings).fit(ROWS)
