@@ -111,23 +111,31 @@ class Progress:
             self._bar.close()
 
 
+@functools.lru_cache(1)
+def _helpers(process: int) -> ThreadPoolExecutor:
+    """Threads that stay, since starting them would double the cost of short work. A forked process gets its own."""
+    return ThreadPoolExecutor(os.cpu_count(), "qbmlab")
+
+
 def run_blocks(
     task: Callable[[int, int, np.ndarray], object], num_blocks: int, nanoseconds: float, progress: Progress
 ) -> None:
     """Call `task(first, last, signal)` on ranges that cover `num_blocks` independent blocks.
 
-    The tasks call kernels that release the GIL, so the calling thread stays free to draw the progress bar
-    and to pass an interrupt on through `signal`. `nanoseconds` is a rough cost of the whole.
+    The tasks call kernels that release the GIL, so in long work the calling thread stays free to draw the
+    progress bar and to pass an interrupt on through `signal`. `nanoseconds` is a rough cost of the whole.
     """
     workers = min(num_threads(), num_blocks) if nanoseconds > _WORTH_THREADS else 1
-    if workers <= 1 and nanoseconds < _WORTH_WATCHING:
-        signal = np.zeros(2, np.int64)
-        task(0, num_blocks, signal)
-        progress.advance(int(signal[DONE]))
-        return
-    pieces = min(num_blocks, workers * (1 if nanoseconds < _WORTH_WATCHING else 8))
+    pieces = max(workers, 1) if nanoseconds < _WORTH_WATCHING else min(num_blocks, 8 * workers)
     edges = [num_blocks * piece // pieces for piece in range(pieces + 1)]
     signals = np.zeros((pieces, 16), np.int64)  # rows far enough apart to share no cache line
+    if nanoseconds < _WORTH_WATCHING:
+        others = [_helpers(os.getpid()).submit(task, edges[k], edges[k + 1], signals[k]) for k in range(1, pieces)]
+        task(0, edges[1], signals[0])
+        for future in others:
+            future.result()
+        progress.advance(sum(signals[:, DONE].tolist()))
+        return
     with ThreadPoolExecutor(workers) as pool:
         try:
             pending = {pool.submit(task, edges[k], edges[k + 1], signals[k]) for k in range(pieces)}

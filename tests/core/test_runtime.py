@@ -1,3 +1,6 @@
+import multiprocessing
+import os
+
 import pytest
 
 from qbmlab.core import runtime
@@ -26,3 +29,18 @@ def test_kernels_run_where_no_cache_can_be_written():
     namespace = {}
     exec("def twice(x): return 2 * x", namespace)  # Numba finds no place to cache this either
     assert kernel(namespace["twice"])(4) == 8
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_process_does_not_wait_for_its_parents_threads():
+    def count_blocks():
+        with runtime.threads(2), runtime.Progress("") as progress:
+            runtime.run_blocks(lambda first, last, signal: signal.put(runtime.DONE, last - first), 6, 1e6, progress)
+        assert progress.done == 6
+
+    count_blocks()
+    child = multiprocessing.get_context("fork").Process(target=count_blocks, daemon=True)
+    child.start()
+    child.join(20)
+    assert child.exitcode == 0
