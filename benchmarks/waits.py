@@ -22,7 +22,7 @@ def in_new_process(code, **environment):
 def notebooks():
     for path in sorted(Path(__file__).parents[1].glob("notebooks/*.ipynb")):
         notebook = nbformat.read(path, as_version=4)
-        peak = "import resource; print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"  # kB, on Linux
+        peak = "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"  # kB, on Linux
         notebook.cells.append(nbformat.v4.new_code_cell(peak))
         start = time.perf_counter()
         NotebookClient(notebook, resources={"metadata": {"path": path.parent}}).execute()

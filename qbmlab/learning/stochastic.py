@@ -58,7 +58,7 @@ def fit_by_sampling(
             else:
                 pinned = seen.average(observed)
             change = adam.change(step, problem.penalised(machine, pinned - unpinned)[1], pinned[: start.size])
-            if thermostat is None:
+            if thermostat is None and guard.is_provoked:
                 change *= _share_to_take(machine, problem.machine(parameters + change), [free.latest, seen.latest])
             parameters = change + (parameters if line is None else guard.checked(line.loss, parameters))
             machine = problem.machine(parameters)
@@ -69,8 +69,8 @@ class _Guard:
     """Notices when training chases its chains.
 
     Where the data has distinct clusters, chains may cross between them more slowly than steps reweight them, and
-    the biases then grow without end. Training goes back to its best point, and from then on the chains are
-    often redrawn by annealing. That doubles the cost, so it is not done unprovoked.
+    the biases then grow without end. Training goes back to its best point, and from then on steps are
+    shortened and the chains often redrawn by annealing. Both have a cost, so neither is done unprovoked.
     """
 
     def __init__(self) -> None:
