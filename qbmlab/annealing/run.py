@@ -152,7 +152,7 @@ class Anneal:
 
     def _by_levels(self, count: int, bath: OhmicBath | None, local_error: float) -> Evolution:
         grid = self._shared.grid(self._spectrum)
-        with serial_libraries(), Progress("Evolving the levels", len(grid) - 1) as progress:
+        with serial_libraries, Progress("Evolving the levels", len(grid) - 1) as progress:
             return Master(self._spectrum, count, self.time_ns, bath, local_error).evolve(grid, progress)
 
     def _effect_of_bath(self, tolerance: float) -> float:

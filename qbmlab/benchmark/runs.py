@@ -49,7 +49,7 @@ class Outcome(NamedTuple):
 
 def perform(job: Job) -> Outcome:
     try:
-        with threads(1), serial_libraries():
+        with threads(1), serial_libraries:
             return _perform(job)
     except Exception as error:
         return Outcome.failed(error)

@@ -3,6 +3,7 @@
 import functools
 import os
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -60,9 +61,29 @@ def num_threads() -> int:
     return _thread_limit.get() or cores or 1
 
 
-def serial_libraries() -> Any:
-    """A block in which BLAS and OpenMP use one thread. Their idle threads spin, and would take cores from kernels."""
-    return _libraries(len(sys.modules)).limit(limits=1)
+class _SerialLibraries:
+    """A block in which BLAS and OpenMP use one thread. Their idle threads spin, and would take cores from kernels.
+
+    The limit is the whole process's, so the last thread to leave lifts it.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._inside = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._limit = _libraries(len(sys.modules)).limit(limits=1)
+            self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._limit.restore_original_limits()
+
+
+serial_libraries = _SerialLibraries()
 
 
 @functools.lru_cache(1)

@@ -4,6 +4,7 @@ import itertools
 import math
 import reprlib
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import dimod
@@ -250,7 +251,7 @@ class MarkovNetwork:
         observed = np.full(len(self.variables), FREE)
         for variable, state in checks.mapping("evidence", {} if evidence is None else evidence).items():
             k = checks.position(variable, self._index)
-            if not _is_gap(state) or state in self._states[variable]:
+            if not _is_gap(state) or any(state is known for known in self._states[variable]):
                 observed[k] = checks.state_position(variable, state, self._states[variable])
         return observed
 
@@ -308,7 +309,7 @@ class MarkovNetwork:
 
 def _is_gap(state: Any) -> bool:
     """As in a row of a table."""
-    return state is None or (isinstance(state, float) and math.isnan(state))
+    return state is None or type(state).__name__ == "NAType" or (isinstance(state, Real) and state != state)
 
 
 def _impossible(evidence: Evidence) -> ValueError:

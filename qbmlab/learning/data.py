@@ -15,6 +15,7 @@ from qbmlab.core.rows import States, to_table, unique_rows
 from qbmlab.learning.machine import Data
 
 _MISSING_MARKS = {"?", "na", "n/a", "nan", "null"}
+_ANSWERS = {"y", "n", "yes", "no", "true", "false"}
 _USUAL_PAIRS = [(0, 1), (-1, 1), ("n", "y"), ("N", "Y"), ("no", "yes"), ("No", "Yes"), ("0", "1")]
 
 
@@ -105,8 +106,9 @@ def _values(name: Hashable, column: pd.Series) -> tuple[Hashable, ...]:
             value.item() if isinstance(value, np.generic) else value for value in counts.index[counts > 0].tolist()
         ]
     found = [value for value in found if _spelling(value) != ""]
-    # Each value keeps its commonest spelling. Two values that differ only in case, such as alleles, stay two.
-    if len(found) > 2:
+    # Each value keeps its commonest spelling. A lone pair that differs only in case, such as alleles, stays two.
+    is_pair = len(found) == len({str(value).strip() for value in found}) == 2
+    if not is_pair or _spelling(found[0]) in _ANSWERS:
         found = list({_spelling(value): value for value in reversed(found)}.values())[::-1]
     marks = [value for value in found if isinstance(value, str) and _spelling(value) in _MISSING_MARKS]
     if marks or len(found) > 2:

@@ -40,7 +40,7 @@ def fit_by_sampling(
     parameters, adam = problem.parameters, _Adam(problem, max_iter, learning_rate)
     checked = Data(*_systematic(rows, np.cumsum(weights), 48, rng)) if len(rows) > 48 else problem.data
     machine, guard = problem.machine(parameters), _Guard()
-    with serial_libraries(), Progress("Training", max_iter) as progress:
+    with serial_libraries, Progress("Training", max_iter) as progress:
         for step in range(max_iter + 1):
             if thermostat is None:
                 if guard.is_provoked and step % _REDRAW_EVERY == 0:

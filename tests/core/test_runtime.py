@@ -2,6 +2,7 @@ import multiprocessing
 import os
 
 import pytest
+import threadpoolctl
 
 from qbmlab.core import runtime
 from qbmlab.core.lanes import kernel
@@ -44,3 +45,15 @@ def test_a_forked_process_does_not_wait_for_its_parents_threads():
     child.start()
     child.join(20)
     assert child.exitcode == 0
+
+
+def test_libraries_get_their_threads_back_when_the_last_block_ends():
+    def counts():
+        return {each["num_threads"] for each in threadpoolctl.threadpool_info() if each["user_api"] == "blas"}
+
+    with threadpoolctl.threadpool_limits(2):
+        with runtime.serial_libraries:
+            with runtime.serial_libraries:
+                pass
+            assert counts() == {1}
+        assert counts() == {2}

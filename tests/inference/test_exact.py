@@ -3,6 +3,7 @@ import itertools
 import dimod
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.stats
 from hypothesis import assume, given, settings
@@ -146,3 +147,10 @@ TWO = {"a": 2, "b": 2}
 def test_refusals(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("gap", [None, np.nan, np.float32("nan"), pd.NA])
+def test_a_gap_in_the_evidence_is_unobserved(gap):
+    net = ql.MarkovNetwork({"a": 2, "b": 2}, [(["a", "b"], [1, 2, 3, 4])])
+    assert net.log_z(pd.Series({"a": gap, "b": 1}, dtype=object)) == pytest.approx(np.log(2 + 4))
+    assert ql.MarkovNetwork({"a": [None, 1]}, [(["a"], [2, 5])]).log_z({"a": None}) == pytest.approx(np.log(2))
