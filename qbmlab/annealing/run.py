@@ -1,5 +1,6 @@
 """An anneal, by whichever method meets the tolerance, and what can be asked of it."""
 
+import contextlib
 import math
 import reprlib
 from functools import cached_property
@@ -99,7 +100,9 @@ class Anneal:
         self.tolerance = None if tolerance is None else checks.number("tolerance", tolerance, minimum=0, strict=True)
         self._closed = Closed(shared.path, self.time_ns)
         self._evolution: Evolution | None = None
-        chances = self._solve()
+        # Small matrices gain nothing from a library's threads, and crawl when several callers share them.
+        with serial_libraries if len(self.variables) <= 10 else contextlib.nullcontext():
+            chances = self._solve()
         self.distribution: Distribution = to_distribution(log_of(chances / chances.sum()), shared.model.states)
 
     def at(self, *, time_ns: float | None = None, bath: OhmicBath | None = _SAME) -> "Anneal":

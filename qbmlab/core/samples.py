@@ -57,6 +57,11 @@ def _from_table(table: Any, variables: Sequence[Hashable] | None) -> tuple[np.nd
         width = np.shape(table)[1]
         if variables is not None and width != len(variables):
             raise ValueError(f"sampleset must have a column for each of the {len(variables)} variables, got {width}")
+        if variables is not None and _sorting_would_reorder(variables):
+            raise ValueError(
+                "an array's columns could be in the model's order or, as neal has them, sorted by label; "
+                "name them with pandas.DataFrame(samples, columns=...)"
+            )
         table = pd.DataFrame(table, columns=None if variables is None else pd.Index(variables, tupleize_cols=False))
     elif not isinstance(table, pd.DataFrame):
         raise ValueError(f"sampleset must be a dimod.SampleSet, a DataFrame or an array, got {reprlib.repr(table)}")
@@ -68,6 +73,13 @@ def _from_table(table: Any, variables: Sequence[Hashable] | None) -> tuple[np.nd
     except (TypeError, ValueError) as error:
         raise ValueError(f"sampleset must hold numbers: {error}") from None
     return values, counts, list(places)
+
+
+def _sorting_would_reorder(variables: Sequence[Any]) -> bool:
+    try:
+        return sorted(variables) != list(variables)
+    except TypeError:
+        return False
 
 
 def _columns(table: Any, variables: Sequence[Hashable] | None) -> tuple[dict[Hashable, int], int | None]:

@@ -34,11 +34,11 @@ class Coding(NamedTuple):
         states = {name: _completed(values, pairs) for name, values in zip(frame.columns.tolist(), found, strict=True)}
         return cls(states, isinstance(table, pd.DataFrame))
 
-    def encode(self, table: Any) -> np.ndarray:
+    def encode(self, table: Any, *, among_others: bool = False) -> np.ndarray:
         """±1, and 0 where missing. A DataFrame's columns are matched by name, and an array's by position."""
-        frame = as_frame(table)
+        frame, places = as_frame(table), self._places(table, among_others)
         spins = np.empty((len(self.states), len(frame)), np.int8)
-        for k, ((name, states), place) in enumerate(zip(self.states.items(), self._places(table), strict=True)):
+        for k, ((name, states), place) in enumerate(zip(self.states.items(), places, strict=True)):
             codes, values = pd.factorize(frame.iloc[:, place])
             signs = {_spelling(state): 2 * number - 1 for number, state in enumerate(states)} | {"": 0}
             signs |= {state: 2 * number - 1 for number, state in enumerate(states)}
@@ -48,7 +48,7 @@ class Coding(NamedTuple):
             spins[k] = np.array([*found, 0], np.int8)[codes]
         return np.ascontiguousarray(spins.T)
 
-    def _places(self, table: Any) -> list[int]:
+    def _places(self, table: Any, among_others: bool) -> list[int]:
         """Where the table has each of our columns."""
         frame = as_frame(table)
         if not (self.is_frame and isinstance(table, pd.DataFrame)):
@@ -59,10 +59,15 @@ class Coding(NamedTuple):
         places = [exact.get(name, loose.get(_spelling(str(name)), -1)) for name in self.states]
         strays = [name for name, place in zip(self.states, places, strict=True) if place < 0]
         used = {*places, *(exact[name] for name in _blank(frame))}
-        strays += [name for name, place in exact.items() if place not in used]
+        strays += [name for name, place in exact.items() if place not in used and not among_others]
         if strays or len(set(places)) < len(places):
             raise ValueError(f"X must have the model's columns; they differ in {checks.listing(strays or self.states)}")
         return places
+
+    def column(self, name: Any) -> Any:
+        """Our column of this name, however it is typed; or else the name as it is."""
+        alike = [ours for ours in self.states if _spelling(ours) == _spelling(name)]
+        return alike[0] if len(alike) == 1 else name
 
     def decode(self, spins: np.ndarray, like: Any = None) -> Any:
         """Complete rows in the user's values, as the kind of table that `like` is, or that was fitted."""
@@ -70,7 +75,7 @@ class Coding(NamedTuple):
         if not isinstance(like, pd.DataFrame):
             return frame if like is None and self.is_frame else frame.to_numpy()
         filled = like.copy()
-        filled.isetitem(self._places(like), frame.set_axis(like.index))
+        filled.isetitem(self._places(like, True), frame.set_axis(like.index))
         return filled
 
 

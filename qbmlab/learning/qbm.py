@@ -279,10 +279,13 @@ class QBM(DensityMixin, BoltzmannEstimator):
         return self._coding.decode(queries.sample(count, self._rng(random_state)))
 
     def impute(self, X: Any) -> Any:
-        """A copy of X in which each missing value is its likelier one, given the rest of its row."""
+        """A copy of X in which each missing value is its likelier one, given the rest of its row.
+
+        Columns that the model lacks, such as an identifier, are kept as they are.
+        """
         if isinstance(X, pd.Series):
             return self.impute(X.to_frame().T).iloc[0]
-        queries, spins = self._queries, self._coding.encode(X)
+        queries, spins = self._queries, self._coding.encode(X, among_others=True)
         gaps = ~spins.all(axis=1)
         if gaps.any():
             spins[gaps] = np.where(
@@ -302,12 +305,14 @@ class QBM(DensityMixin, BoltzmannEstimator):
         queries, states = self._queries, self._coding.states
         index, row = index_of(list(states)), np.zeros(len(states), np.int8)
         for name, value in checks.mapping("given", {} if given is None else given).items():
+            name = self._coding.column(name)
             place = checks.position(name, index)
             row[place] = 2 * checks.state_position(name, value, states[name]) - 1
         if clamp:
             queries = Queries(
                 self._machine._replace(gamma=self._machine.gamma * (self._machine.padded(row[None])[0] == 0)), "auto"
             )
-        asked, labels = checks.positions(variables, index), list(states)
+        names = list(map(self._coding.column, variables)) if isinstance(variables, list) else variables
+        asked, labels = checks.positions(names, index), list(states)
         reads = checks.integer("num_reads", num_reads, minimum=2)
         return queries.conditional(asked, {labels[k]: states[labels[k]] for k in asked}, row, reads, self._rng())

@@ -52,8 +52,9 @@ def test_libraries_get_their_threads_back_when_the_last_block_ends():
         return {each["num_threads"] for each in threadpoolctl.threadpool_info() if each["user_api"] == "blas"}
 
     with threadpoolctl.threadpool_limits(2):
+        before = counts()  # some builds have only ever one
         with runtime.serial_libraries:
             with runtime.serial_libraries:
                 pass
             assert counts() == {1}
-        assert counts() == {2}
+        assert counts() == before != {1}

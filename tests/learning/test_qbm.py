@@ -208,6 +208,8 @@ def test_stray_spaces_letter_case_and_empty_cells_change_nothing():
     assert model.bqm_ == ql.QBM(gamma=0).fit(clean).bqm_
     renamed = typed.rename(columns=lambda name: f" {name.upper()}").iloc[:, ::-1]
     assert np.array_equal(model.impute(renamed).iloc[:, ::-1], model.impute(clean))
+    assert model.impute(clean.assign(id=7)).equals(model.impute(clean).assign(id=7))
+    assert model.conditional([" A"], {"B ": "no"})["no"] == model.conditional(["a"], {"b": "no"})["no"]
     assert model.impute(clean.iloc[1]).tolist() == model.impute(clean).iloc[1].tolist()
     assert ql.QBM(gamma=0).fit([["Yes", "k"], ["yes", "k "]] * 2).score([["yes", "k"]]) > -0.01
     assert ql.QBM(gamma=0).fit([["A"], ["a"], ["a"], ["a"]]).conditional([0])["a"] == pytest.approx(0.75, abs=1e-4)

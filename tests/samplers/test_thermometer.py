@@ -70,6 +70,11 @@ def test_refusals():
         ql.effective_beta(THREE, sample(THREE).truncate(0))
 
 
+def test_an_array_whose_column_order_is_in_doubt_is_refused():
+    with pytest.raises(ValueError, match="sorted by label"):
+        ql.effective_beta(dimod.BQM({"b": 1, "a": 2}, {}, 0, "SPIN"), np.array([[1, -1], [-1, 1]]))
+
+
 def test_samples_may_come_as_a_saved_table_or_an_array(tmp_path):
     bqm = THREE.relabel_variables({"a": 7, "b": (0, 1)}, inplace=False)
     found = sample(bqm, beta=0.4, num_reads=500, seed=0)
