@@ -6,9 +6,9 @@ import time
 import tracemalloc
 from pathlib import Path
 
-import qbmlab.core.runtime
+import qbmlab.core.progress
 
-qbmlab.core.runtime.QUIET_SECONDS = float("inf")  # no progress bars among the tables
+qbmlab.core.progress.QUIET_SECONDS = float("inf")  # no progress bars among the tables
 REFERENCE = Path(os.environ["QBMLAB_REFERENCE"]) if os.environ.get("QBMLAB_REFERENCE") else None
 
 

@@ -25,7 +25,7 @@ _HOMES = {
     "benchmark.spaces": ["draw_settings"],
     "benchmark.sticker": ["window_sticker"],
     "circuits.thermal": ["thermalize"],
-    "core.checks": ["ConvergenceError", "TooLargeError"],
+    "core.checks": ["ConvergenceError", "ImpossibleEvidenceError", "TooLargeError"],
     "core.distribution": ["Distribution"],
     "core.estimate": ["Estimate"],
     "core.model": ["clamp"],

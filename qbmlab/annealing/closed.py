@@ -11,7 +11,8 @@ from qbmlab.annealing.spectrum import Path
 from qbmlab.core.checks import ConvergenceError
 from qbmlab.core.lane_math import cos_sin
 from qbmlab.core.lanes import LANES, aligned, kernel, load, permuted, store
-from qbmlab.core.runtime import DONE, STOP, Progress, run_blocks
+from qbmlab.core.progress import Progress
+from qbmlab.core.runtime import DONE, STOP, run_blocks
 
 _DRIFTS = np.array([0.0792036964311957, 0.353172906049774, -0.0420650803577195])
 _KICKS = np.array([0.209515106613362, -0.143851773179818])

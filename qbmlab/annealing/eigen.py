@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from qbmlab.core.lanes import LANES, aligned, kernel, load, store
-from qbmlab.core.runtime import STOP, Progress, run_blocks
+from qbmlab.core.progress import Progress
+from qbmlab.core.runtime import STOP, run_blocks
 from qbmlab.exact.basis import apply_transverse, transverse_matrix
 from qbmlab.exact.spectrum import eigh
 

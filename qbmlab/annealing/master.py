@@ -16,7 +16,7 @@ from qbmlab.annealing.bath import OhmicBath
 from qbmlab.annealing.schedule import in_ghz
 from qbmlab.annealing.spectrum import DEGENERATE, LAST_ANGLE, Point, Spectrum
 from qbmlab.core.checks import ConvergenceError
-from qbmlab.core.runtime import Progress
+from qbmlab.core.progress import Progress
 from qbmlab.exact.spectrum import eigh
 
 _DEEPEST, _MOST_STEPS = 34, 30_000

@@ -19,8 +19,9 @@ from qbmlab.core import checks
 from qbmlab.core.distribution import Distribution
 from qbmlab.core.logs import log_of
 from qbmlab.core.model import Model, read_model
-from qbmlab.core.runtime import Progress, serial_libraries
-from qbmlab.exact.basis import to_distribution
+from qbmlab.core.progress import Progress
+from qbmlab.core.runtime import serial_libraries
+from qbmlab.exact.basis import ground_states, to_distribution
 
 MOST_CLOSED, MOST_OPEN = 20, 16
 _FIRST_LEVELS, _SHOWN_LEVELS, _QUICK_VECTOR, _SLOW_VECTOR = 32, 8, 1e9, 1e11
@@ -66,6 +67,7 @@ class _Shared:
 
     def __init__(self, model: Model, schedule: Schedule) -> None:
         self.model, self.path = model, Path(model.ising, schedule)
+        self.ground_states = ground_states(model.ising)
         self._spectra: dict[int, Spectrum] = {}
 
     def spectrum(self, count: int) -> Spectrum:
@@ -90,6 +92,7 @@ class Anneal:
     Attributes:
         distribution: The final measurement.
         error: Its estimated error, in total variation.
+        success: The probability that it gives a ground state of the model, whichever one.
         method: "levels", or "state_vector" for a closed anneal or one too fast for the bath to matter.
     """
 
@@ -104,6 +107,11 @@ class Anneal:
         with serial_libraries if len(self.variables) <= 10 else contextlib.nullcontext():
             chances = self._solve()
         self.distribution: Distribution = to_distribution(log_of(chances / chances.sum()), shared.model.states)
+        self.success = min(float(chances[shared.ground_states].sum() / chances.sum()), 1.0)
+
+    @property
+    def num_ground_states(self) -> int:
+        return len(self._shared.ground_states)
 
     def at(self, *, time_ns: float | None = None, bath: OhmicBath | None = _SAME) -> "Anneal":
         """The same model and schedule with another time or bath, reusing the spectrum."""

@@ -16,7 +16,7 @@ import scipy.optimize
 from qbmlab.annealing.eigen import Follower
 from qbmlab.annealing.schedule import Schedule
 from qbmlab.core.model import Terms
-from qbmlab.core.runtime import Progress
+from qbmlab.core.progress import Progress
 from qbmlab.exact.basis import all_energies
 from qbmlab.exact.spectrum import eigh
 

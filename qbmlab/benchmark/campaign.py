@@ -15,7 +15,8 @@ import pandas as pd
 from qbmlab.benchmark.archive import Archive, describe_instance, describe_sampler, digest, plain, to_table
 from qbmlab.benchmark.runs import COLUMNS, Job, Outcome, perform
 from qbmlab.core import checks
-from qbmlab.core.runtime import Progress, generator, num_threads
+from qbmlab.core.progress import Progress
+from qbmlab.core.runtime import generator, num_threads
 from qbmlab.core.store import PathLike, encode
 from qbmlab.problems.instance import Instance
 

@@ -13,7 +13,7 @@ import numpy as np
 from qbmlab.benchmark.pools import Pools, best_of
 from qbmlab.benchmark.settings import Space
 from qbmlab.core.lanes import kernel
-from qbmlab.core.runtime import Progress
+from qbmlab.core.progress import Progress
 
 FRACTIONS = np.array([0.05, 0.1, 0.2, 0.3, 0.5, 0.6, 0.75])
 _RANDOM_REPEATS, _MOST_RANDOM_TRIALS, _MOST_TPE_TRIALS, _RANDOM_FIRST = 6, 200, 20, 6

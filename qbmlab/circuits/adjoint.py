@@ -14,7 +14,8 @@ import numpy as np
 from qbmlab.circuits.ansatz import COST, Ansatz, Rotation, X
 from qbmlab.core.lanes import LANES, Lanes, aligned, convert, inlined, kernel, load, permuted, store
 from qbmlab.core.logs import log_of
-from qbmlab.core.runtime import STOP, Progress, run_blocks
+from qbmlab.core.progress import Progress
+from qbmlab.core.runtime import STOP, run_blocks
 from qbmlab.exact.basis import all_energies, apply_transverse, signs
 
 _LANE_BITS = 4

@@ -9,7 +9,8 @@ from qiskit.circuit import ParameterVector
 
 from qbmlab.circuits.ansatz import Ansatz, random_qaoa_angles
 from qbmlab.core import checks
-from qbmlab.core.runtime import Progress, num_threads
+from qbmlab.core.progress import Progress
+from qbmlab.core.runtime import num_threads
 from qbmlab.exact.basis import all_energies, numbers_of
 
 MOST_SIMULATED, MOST_FROM_SHOTS, _STEPS = 26, 8, 80

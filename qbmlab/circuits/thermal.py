@@ -17,7 +17,8 @@ from qbmlab.core import checks
 from qbmlab.core.distribution import Distribution
 from qbmlab.core.logs import log_of
 from qbmlab.core.model import Model, read_gamma, read_model
-from qbmlab.core.runtime import Progress, generator
+from qbmlab.core.progress import Progress
+from qbmlab.core.runtime import generator
 from qbmlab.exact.basis import require_matrix, to_distribution
 from qbmlab.exact.gibbs import GibbsState, gibbs_state
 

@@ -9,7 +9,7 @@ import scipy.optimize
 from qbmlab.circuits.adjoint import Simulator
 from qbmlab.circuits.ansatz import Ansatz, layered, qaoa, random_qaoa_angles
 from qbmlab.core.model import Terms
-from qbmlab.core.runtime import Progress
+from qbmlab.core.progress import Progress
 
 MOST_LAYERS, _MOST_STARTS = 16, 6
 _SETTLED = 1e-4  # a fall in βF, which is a fall in relative entropy, too small to work for

@@ -20,6 +20,14 @@ class ConvergenceError(ValueError, RuntimeError):
     """An iterative method did not reach an answer that it could stand behind."""
 
 
+class ImpossibleEvidenceError(ValueError):
+    """The evidence has probability zero. `conflict` is a smallest part of it that is impossible by itself."""
+
+    def __init__(self, message: str = "", conflict: Mapping[Hashable, Hashable] | None = None) -> None:
+        super().__init__(message)
+        self.conflict = dict(conflict or {})
+
+
 def number(name: str, value: Any, *, minimum: float = -math.inf, strict: bool = False) -> float:
     """`value` as a finite float of at least `minimum`, or above it if `strict`."""
     if isinstance(value, Real):

@@ -136,27 +136,28 @@ def clamp(bqm: dimod.BinaryQuadraticModel, values: Mapping[Hashable, Any]) -> di
     """A new model without the clamped variables, whose energies equal those of `bqm` at `values`.
 
     At Γ = 0 its Gibbs distribution is the conditional one. At Γ > 0 it is not.
+    The other variables stay in their qubit order.
     """
-    require_bqm(bqm)
-    index = index_of(bqm.variables)
+    model = read_model(bqm)
+    index = index_of(model.variables)
     values = checks.mapping("values", values)
-    for variable, value in values.items():
-        checks.position(variable, index)
-        checks.state_position(variable, value, states_of(bqm.vartype))
-    # Removing variables one at a time costs a pass over the model each.
-    linear, (rows, cols, quadratic), offset = bqm.to_numpy_vectors(sort_labels=False)
-    given = Terms(linear.astype(float), rows, cols, quadratic.astype(float), float(offset))
     fixed = np.zeros(len(index))
     free = np.ones(len(index), bool)
-    where = [index[variable] for variable in values]
-    fixed[where], free[where] = list(values.values()), False
-    pull = np.bincount(rows, given.quadratic * fixed[cols], len(index))
-    pull = pull + np.bincount(cols, given.quadratic * fixed[rows], len(index))
-    kept, renumbered = free[rows] & free[cols], np.cumsum(free) - 1
+    for variable, value in values.items():
+        qubit = checks.position(variable, index)
+        checks.state_position(variable, value, states_of(bqm.vartype))
+        fixed[qubit] = value
+        free[qubit] = False
+    # Removing variables one at a time, as dimod does, costs a pass over the model each.
+    linear, rows, cols, quadratic, offset = model.given
+    pull = np.bincount(rows, quadratic * fixed[cols], len(index))
+    pull = pull + np.bincount(cols, quadratic * fixed[rows], len(index))
+    kept = free[rows] & free[cols]
+    renumbered = np.cumsum(free) - 1
     return dimod.BinaryQuadraticModel.from_numpy_vectors(
-        (given.linear + pull)[free],
-        (renumbered[rows[kept]], renumbered[cols[kept]], given.quadratic[kept]),
-        given.offset + fixed @ (given.linear + pull / 2),
+        (linear + pull)[free],
+        (renumbered[rows[kept]], renumbered[cols[kept]], quadratic[kept]),
+        offset + fixed @ (linear + pull / 2),
         bqm.vartype,
         variable_order=[variable for variable in index if variable not in values],
     )

@@ -1,10 +1,9 @@
-"""Seeds, threads, progress bars and interrupts."""
+"""Seeds, threads and interrupts."""
 
 import functools
 import os
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -15,8 +14,8 @@ import numpy as np
 
 from qbmlab.core import checks
 from qbmlab.core.lanes import inlined
+from qbmlab.core.progress import Progress
 
-QUIET_SECONDS = 2.0
 # Kernels share a small array with the waiting thread: they add to DONE and poll STOP.
 DONE, STOP = 0, 1
 # In rough nanoseconds: shorter work gains nothing from threads, and ends too soon to need a watcher.
@@ -92,44 +91,6 @@ def _libraries(num_modules: int) -> Any:
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()
-
-
-class Progress:
-    """A progress bar that appears, and imports tqdm, only once the work has lasted two seconds."""
-
-    def __init__(self, label: str, total: float | None = None, *, silent: bool = False) -> None:
-        self.label, self.total, self.done = label, total, 0.0
-        self._start = float("inf") if silent else time.monotonic()
-        self._bar: Any = None
-
-    def expect(self, seconds: float) -> None:
-        """Show the bar now if the next step, which cannot report on itself, should take this long."""
-        self._start -= seconds
-        self.advance(0)
-
-    def advance(self, amount: float = 1) -> None:
-        self.done += amount
-        if self._bar is None and time.monotonic() - self._start > QUIET_SECONDS:
-            from tqdm.auto import tqdm
-
-            layout = "{l_bar}{bar}| {elapsed}<{remaining}" if self.total else "{desc}: {elapsed}"
-            self._bar = tqdm(
-                desc=self.label,
-                total=self.total,
-                initial=self.done,
-                leave=False,
-                bar_format=layout,
-                miniters=0,
-            )
-        if self._bar is not None:
-            self._bar.update(self.done - self._bar.n)
-
-    def __enter__(self) -> "Progress":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._bar is not None:
-            self._bar.close()
 
 
 @functools.lru_cache(1)

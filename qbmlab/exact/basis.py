@@ -10,6 +10,7 @@ from qbmlab.core.outcomes import Outcomes
 from qbmlab.core.rows import States
 
 MOST_SPINS, MOST_QUBITS = 26, 13
+_ENERGY_RESOLUTION = 1e-13  # of the sum of the biases' sizes: a few hundred roundings
 
 
 def require_enumerable(size: int) -> None:
@@ -37,6 +38,13 @@ def all_energies(ising: Terms) -> np.ndarray:
     energies = np.empty(2**size)
     _enumerate(ising.linear, couplings, ising.offset, energies)
     return energies
+
+
+def ground_states(ising: Terms) -> np.ndarray:
+    """The basis states of least energy, by number. Energies that only rounding tells apart count as equal."""
+    energies = all_energies(ising._replace(offset=0.0))
+    rounding = _ENERGY_RESOLUTION * (np.abs(ising.linear).sum() + np.abs(ising.quadratic).sum())
+    return np.flatnonzero(energies <= energies.min() + rounding)
 
 
 @kernel

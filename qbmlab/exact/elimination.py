@@ -7,17 +7,14 @@ import numpy as np
 
 from qbmlab.core import checks
 from qbmlab.core.lanes import LANES, kernel, scratch
-from qbmlab.core.runtime import DONE, STOP, Progress, hashed, run_blocks
+from qbmlab.core.progress import Progress
+from qbmlab.core.runtime import DONE, STOP, hashed, run_blocks
 from qbmlab.exact.buckets import Buckets, Work, decode, downward, upward
 from qbmlab.exact.factors import FREE, Factors, lay_out_scopes
 from qbmlab.exact.ordering import KEPT, MAXIMISED, OBSERVED, SUMMED, Order, search
 
 MOST_ENTRIES = checks.MEMORY_LIMIT / 8
 _BLOCK = 2048
-
-
-class ImpossibleEvidenceError(ValueError):
-    """No state that agrees with the evidence has any weight."""
 
 
 def plan(
@@ -169,7 +166,7 @@ class Plan:
         work = self.new_work(logs, observed)
         self._run(lambda signal: upward(self.buckets, work, len(self.buckets.variables), signal))
         if self._result(work).max() == -math.inf:
-            raise ImpossibleEvidenceError
+            raise checks.ImpossibleEvidenceError
         return work
 
     def _result(self, work: Work) -> np.ndarray:

@@ -13,7 +13,7 @@ import scipy.sparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from qbmlab.core.lanes import inlined, kernel
-from qbmlab.core.runtime import Progress
+from qbmlab.core.progress import Progress
 from qbmlab.exact.factors import Factors
 
 # What becomes of each variable. Summed ones go first, then maximised ones; the others are not eliminated.

@@ -13,7 +13,8 @@ from scipy.special import ive
 
 from qbmlab.core.lanes import LANES, aligned, convert, kernel, load, store
 from qbmlab.core.logs import log_of, log_sum
-from qbmlab.core.runtime import DONE, STOP, Progress, run_blocks
+from qbmlab.core.progress import Progress
+from qbmlab.core.runtime import DONE, STOP, run_blocks
 from qbmlab.exact.basis import apply_transverse
 
 _NO_MATRIX = np.empty((0, 0))

@@ -14,8 +14,8 @@ import scipy.optimize
 
 from qbmlab.core import checks
 from qbmlab.core.model import index_of
+from qbmlab.core.progress import Progress
 from qbmlab.core.rows import States, unique_rows
-from qbmlab.core.runtime import Progress
 from qbmlab.exact import elimination
 from qbmlab.exact.factors import FREE, Factors, lay_out_scopes
 

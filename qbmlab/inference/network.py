@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import reprlib
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -20,6 +19,7 @@ from qbmlab.core.runtime import generator, stream_key
 from qbmlab.exact import elimination
 from qbmlab.exact.factors import FREE, Factors, NotIsingError, from_ising, to_ising
 from qbmlab.inference import uai
+from qbmlab.inference.conflicts import smallest_conflict
 from qbmlab.inference.marginals import Marginals
 from qbmlab.inference.tables import from_conditionals, from_weights
 
@@ -268,8 +268,17 @@ class MarkovNetwork:
             self._plans[key] = plan
         try:
             return ask(plan, self._factors.logs, observed)
-        except elimination.ImpossibleEvidenceError:
-            raise _impossible(evidence) from None
+        except checks.ImpossibleEvidenceError:
+            raise self._impossible(evidence) from None
+
+    def _impossible(self, evidence: Evidence) -> checks.ImpossibleEvidenceError:
+        observed = self._observed(evidence)
+        culprits = smallest_conflict(self._factors, observed)
+        if not culprits:
+            return checks.ImpossibleEvidenceError("the network is impossible: its factors give every state weight zero")
+        conflict = {self.variables[k]: self._states[self.variables[k]][observed[k]] for k in culprits}
+        message = f"the evidence is impossible: {conflict} has probability zero"
+        return checks.ImpossibleEvidenceError(message, conflict)
 
     def _ising(self, observed: np.ndarray, labels: Sequence[Hashable] | None) -> dimod.BinaryQuadraticModel:
         try:
@@ -301,8 +310,8 @@ class MarkovNetwork:
             observed = sampled.with_forced_states(self._factors, observed)
             if sampler is None:
                 return sampled.by_gibbs(self._factors, observed, count, options, rng)
-        except elimination.ImpossibleEvidenceError:
-            raise _impossible(evidence) from None
+        except checks.ImpossibleEvidenceError:
+            raise self._impossible(evidence) from None
         bqm = self._ising(observed, [self.variables[k] for k in np.flatnonzero(observed == FREE)])
         return sampled.by_sampler(bqm, self._factors, observed, count, sampler, options, rng)
 
@@ -310,9 +319,3 @@ class MarkovNetwork:
 def _is_gap(state: Any) -> bool:
     """As in a row of a table."""
     return state is None or type(state).__name__ == "NAType" or (isinstance(state, Real) and state != state)
-
-
-def _impossible(evidence: Evidence) -> ValueError:
-    if evidence is None or not len(evidence):
-        return ValueError("the network is impossible: its factors give every state weight zero")
-    return ValueError(f"the evidence is impossible: {reprlib.repr(dict(evidence))} has probability zero")

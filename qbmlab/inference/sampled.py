@@ -7,7 +7,7 @@ import numpy as np
 
 from qbmlab.core import checks
 from qbmlab.core.model import to_bqm
-from qbmlab.exact.elimination import ImpossibleEvidenceError, code_type
+from qbmlab.exact.elimination import code_type
 from qbmlab.exact.factors import FREE, Factors, NotIsingError, to_ising
 from qbmlab.montecarlo.blocks import sample_factors
 from qbmlab.samplers.boltzmann import BoltzmannSampler
@@ -20,7 +20,7 @@ def with_forced_states(factors: Factors, observed: np.ndarray) -> np.ndarray:
     corner = factors.corner(observed)
     settled = np.bincount(factors.owners, observed[factors.scopes.variables] == FREE, len(corner)) == 0
     if np.isinf(factors.logs[corner[settled]]).any():
-        raise ImpossibleEvidenceError
+        raise checks.ImpossibleEvidenceError
     return observed
 
 

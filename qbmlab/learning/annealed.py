@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from qbmlab.core.checks import ConvergenceError
-from qbmlab.core.runtime import Progress, stream_key
+from qbmlab.core.progress import Progress
+from qbmlab.core.runtime import stream_key
 from qbmlab.learning.machine import Machine
 from qbmlab.montecarlo.couplings import lay_out
 from qbmlab.montecarlo.ensembles import Ensemble

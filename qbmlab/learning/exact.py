@@ -13,7 +13,8 @@ from qbmlab.core import checks
 from qbmlab.core.lanes import kernel
 from qbmlab.core.logs import log_sum
 from qbmlab.core.model import Terms
-from qbmlab.core.runtime import DONE, STOP, Progress, run_blocks
+from qbmlab.core.progress import Progress
+from qbmlab.core.runtime import DONE, STOP, run_blocks
 from qbmlab.exact.basis import (
     MOST_QUBITS,
     MOST_SPINS,

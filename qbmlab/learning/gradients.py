@@ -12,7 +12,8 @@ import pandas as pd
 from qbmlab.core import checks
 from qbmlab.core.estimate import Estimate
 from qbmlab.core.model import Terms, index_of, read_gamma, read_model
-from qbmlab.core.runtime import Progress, generator
+from qbmlab.core.progress import Progress
+from qbmlab.core.runtime import generator
 from qbmlab.learning.annealed import LEAST_CHAINS, weighted_sums
 from qbmlab.learning.data import Coding, as_frame, read_weights, weighted
 from qbmlab.learning.exact import Roles, Table

@@ -7,7 +7,8 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from qbmlab.core.model import to_bqm
-from qbmlab.core.runtime import Progress, serial_libraries, stream_key
+from qbmlab.core.progress import Progress
+from qbmlab.core.runtime import serial_libraries, stream_key
 from qbmlab.learning.annealed import Annealer, mean_derivatives
 from qbmlab.learning.exact import Roles, RoundingError, Table
 from qbmlab.learning.leaves import has_only_leaves, leaf_means

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.optimize
 
-from qbmlab.core.runtime import Progress
+from qbmlab.core.progress import Progress
 from qbmlab.learning.exact import RoundingError, Table
 from qbmlab.learning.machine import Data, Machine
 

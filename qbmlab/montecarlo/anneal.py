@@ -7,7 +7,8 @@ import numpy as np
 
 from qbmlab.core.lanes import LANES, kernel, store
 from qbmlab.core.model import Terms
-from qbmlab.core.runtime import DONE, STOP, Progress, hashed, run_blocks
+from qbmlab.core.progress import Progress
+from qbmlab.core.runtime import DONE, STOP, hashed, run_blocks
 from qbmlab.montecarlo.couplings import Couplings
 from qbmlab.montecarlo.spins import (
     REFRESH_EVERY,

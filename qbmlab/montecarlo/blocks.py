@@ -12,7 +12,8 @@ import numpy as np
 from qbmlab.core.checks import ConvergenceError
 from qbmlab.core.estimate import r_hat, slowest_time
 from qbmlab.core.lanes import kernel
-from qbmlab.core.runtime import DONE, STOP, Progress, hashed, run_blocks, stream_key
+from qbmlab.core.progress import Progress
+from qbmlab.core.runtime import DONE, STOP, hashed, run_blocks, stream_key
 from qbmlab.exact.buckets import Buckets, Work, decode, upward
 from qbmlab.exact.elimination import Plan, code_type, fill_uniforms
 from qbmlab.exact.factors import FREE, Factors

@@ -4,7 +4,8 @@ import numpy as np
 
 from qbmlab.core.lanes import kernel
 from qbmlab.core.model import Terms
-from qbmlab.core.runtime import DONE, STOP, Progress, hashed, run_blocks
+from qbmlab.core.progress import Progress
+from qbmlab.core.runtime import DONE, STOP, hashed, run_blocks
 from qbmlab.montecarlo.clusters import tight_clusters
 from qbmlab.montecarlo.couplings import Couplings, lay_out
 from qbmlab.montecarlo.spins import in_model_units

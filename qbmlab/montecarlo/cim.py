@@ -10,7 +10,8 @@ from scipy.sparse.linalg import eigsh
 
 from qbmlab.core.lanes import LANES, aligned, any_lane, convert, kernel, load, store, where
 from qbmlab.core.model import Terms
-from qbmlab.core.runtime import DONE, STOP, Progress, hashed, run_blocks
+from qbmlab.core.progress import Progress
+from qbmlab.core.runtime import DONE, STOP, hashed, run_blocks
 from qbmlab.montecarlo.couplings import (
     Backlog,
     Couplings,

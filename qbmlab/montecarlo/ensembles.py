@@ -7,7 +7,8 @@ import numpy as np
 
 from qbmlab.core.lanes import LANES, aligned, convert, kernel, load, store
 from qbmlab.core.model import Terms
-from qbmlab.core.runtime import DONE, STOP, Progress, hashed, run_blocks
+from qbmlab.core.progress import Progress
+from qbmlab.core.runtime import DONE, STOP, hashed, run_blocks
 from qbmlab.montecarlo.couplings import Couplings, lay_out
 from qbmlab.montecarlo.spins import REFRESH_EVERY, Walkers, copy_in, copy_out, measure, new_walkers, restart, sweep
 from qbmlab.montecarlo.worldlines import Course, Readings, evolve, straight_lines

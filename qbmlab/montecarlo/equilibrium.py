@@ -14,7 +14,8 @@ from scipy.special import erfinv
 from qbmlab.core.checks import ConvergenceError
 from qbmlab.core.estimate import mean_over_chains, r_hat, slowest_time
 from qbmlab.core.model import Terms
-from qbmlab.core.runtime import Progress, stream_key
+from qbmlab.core.progress import Progress
+from qbmlab.core.runtime import stream_key
 from qbmlab.montecarlo.anneal import Plan, anneal, flip_range, geometric
 from qbmlab.montecarlo.chains import LineChains, SpinChains
 from qbmlab.montecarlo.couplings import energies, lay_out

@@ -6,7 +6,8 @@ import numpy as np
 
 from qbmlab.core.lane_math import small_cos_sin
 from qbmlab.core.lanes import LANES, aligned, any_lane, convert, kernel, load, store, where
-from qbmlab.core.runtime import DONE, STOP, Progress, hashed, run_blocks
+from qbmlab.core.progress import Progress
+from qbmlab.core.runtime import DONE, STOP, hashed, run_blocks
 from qbmlab.montecarlo.couplings import Backlog, Couplings, field_at, new_backlog, refresh, settle, spread_change
 from qbmlab.montecarlo.noise import Noise, fill_uniform, new_noise, next_lanes, reseed
 from qbmlab.montecarlo.spins import REFRESH_EVERY, in_model_units

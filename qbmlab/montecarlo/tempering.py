@@ -10,7 +10,8 @@ import numpy as np
 from qbmlab.core import checks
 from qbmlab.core.lanes import LANES, inlined, kernel, scratch
 from qbmlab.core.model import Terms
-from qbmlab.core.runtime import DONE, STOP, Progress, hashed, run_blocks
+from qbmlab.core.progress import Progress
+from qbmlab.core.runtime import DONE, STOP, hashed, run_blocks
 from qbmlab.montecarlo.anneal import geometric
 from qbmlab.montecarlo.clusters import Clusters, flip_clusters
 from qbmlab.montecarlo.couplings import Couplings

@@ -14,7 +14,8 @@ import numpy as np
 from qbmlab.core import checks
 from qbmlab.core.lanes import LANES, Lanes, convert, inlined, kernel, load, scratch, store, where
 from qbmlab.core.model import Terms
-from qbmlab.core.runtime import DONE, STOP, Progress, hashed, run_blocks
+from qbmlab.core.progress import Progress
+from qbmlab.core.runtime import DONE, STOP, hashed, run_blocks
 from qbmlab.montecarlo.couplings import Couplings, energies
 from qbmlab.montecarlo.noise import Noise, new_noise, next_value, reseed
 

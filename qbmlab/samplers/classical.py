@@ -11,7 +11,8 @@ import numpy as np
 
 from qbmlab.core import checks
 from qbmlab.core.model import Terms, read_model
-from qbmlab.core.runtime import Progress, generator, num_threads, stream_key
+from qbmlab.core.progress import Progress
+from qbmlab.core.runtime import generator, num_threads, stream_key
 from qbmlab.montecarlo.anneal import MOST_KNOTS, Plan, anneal, flip_range, geometric
 from qbmlab.montecarlo.clusters import no_clusters
 from qbmlab.montecarlo.couplings import lay_out

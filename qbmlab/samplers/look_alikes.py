@@ -9,7 +9,8 @@ import numpy as np
 from qbmlab.annealing.schedule import Schedule, given_or_default, in_ghz
 from qbmlab.core import checks
 from qbmlab.core.model import Terms, read_model
-from qbmlab.core.runtime import Progress, generator, stream_key
+from qbmlab.core.progress import Progress
+from qbmlab.core.runtime import generator, stream_key
 from qbmlab.montecarlo.couplings import lay_out
 from qbmlab.montecarlo.rotors import turn_rotors, upright_rotors
 from qbmlab.montecarlo.spins import random_spins

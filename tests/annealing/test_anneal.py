@@ -174,3 +174,12 @@ def test_a_fast_open_anneal_uses_the_state_vector():
 def test_refusals(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("bath", [None, ql.OhmicBath()], ids=["closed", "open"])
+def test_success_counts_every_ground_state(bath):
+    triangle = dimod.BQM({}, {"ab": 0.1 + 0.2, "bc": 0.3, "ca": 0.3}, 1e6, "SPIN")  # equal but for rounding
+    run = ql.anneal(triangle, time_ns=100, bath=bath)
+    aligned = run.distribution[1, 1, 1] + run.distribution[-1, -1, -1]
+    assert run.num_ground_states == 6 and run.success == pytest.approx(1 - aligned) and run.success > 0.99
+    assert ql.anneal(triangle.binary, time_ns=0).success == pytest.approx(6 / 8)

@@ -1,5 +1,6 @@
 import itertools
 
+import dimod
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -24,3 +25,10 @@ def test_clamping_refuses_unknown_variables_and_states():
         ql.clamp(THREE, {"z": 1})
     with pytest.raises(ValueError, match="no state 0.*-1, 1"):
         ql.clamp(THREE, {"a": 0})
+
+
+def test_a_clamp_keeps_the_qubit_order_of_labels_entered_out_of_order():
+    bqm = dimod.BQM({3: 0.1, 1: 0.2, 0: 0.3, 2: 0.4}, {(3, 0): 1, (1, 2): -2}, 0, "SPIN")
+    rest = ql.clamp(bqm, {0: 1})
+    assert ql.gibbs_state(rest).variables == (1, 2, 3)
+    assert rest.linear == {1: 0.2, 2: 0.4, 3: 1.1} and rest.quadratic[1, 2] == -2

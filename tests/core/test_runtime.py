@@ -6,24 +6,16 @@ import threadpoolctl
 
 from qbmlab.core import runtime
 from qbmlab.core.lanes import kernel
-
-
-def test_a_bar_appears_only_for_long_work(capsys):
-    with runtime.Progress("short", 10) as progress:
-        progress.advance(5)
-    assert not capsys.readouterr().err
-    with runtime.Progress("long", 10) as progress:
-        progress.expect(60)
-    assert "long" in capsys.readouterr().err
+from qbmlab.core.progress import Progress
 
 
 @pytest.mark.parametrize("nanoseconds", [1, 1e6, 1e9])
 def test_every_block_runs_once_and_failures_surface(nanoseconds):
     seen = []
-    runtime.run_blocks(lambda first, last, _: seen.extend(range(first, last)), 37, nanoseconds, runtime.Progress(""))
+    runtime.run_blocks(lambda first, last, _: seen.extend(range(first, last)), 37, nanoseconds, Progress(""))
     assert sorted(seen) == list(range(37))
     with pytest.raises(ZeroDivisionError):
-        runtime.run_blocks(lambda *_: 1 / 0, 37, nanoseconds, runtime.Progress(""))
+        runtime.run_blocks(lambda *_: 1 / 0, 37, nanoseconds, Progress(""))
 
 
 def test_kernels_run_where_no_cache_can_be_written():
@@ -36,7 +28,7 @@ def test_kernels_run_where_no_cache_can_be_written():
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_process_does_not_wait_for_its_parents_threads():
     def count_blocks():
-        with runtime.threads(2), runtime.Progress("") as progress:
+        with runtime.threads(2), Progress("") as progress:
             runtime.run_blocks(lambda first, last, signal: signal.put(runtime.DONE, last - first), 6, 1e6, progress)
         assert progress.done == 6
 

@@ -5,7 +5,7 @@ import pytest
 import scipy.special
 
 from qbmlab.core.model import read_model
-from qbmlab.core.runtime import Progress
+from qbmlab.core.progress import Progress
 from qbmlab.montecarlo.ensembles import Ensemble
 from qbmlab.montecarlo.worldlines import Course
 from tests.oracles import glass

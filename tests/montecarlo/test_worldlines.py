@@ -4,7 +4,7 @@ import pytest
 
 import qbmlab as ql
 from qbmlab.core.model import read_model
-from qbmlab.core.runtime import Progress
+from qbmlab.core.progress import Progress
 from qbmlab.montecarlo.couplings import lay_out
 from qbmlab.montecarlo.worldlines import Course, evolve, straight_lines
 from tests.oracles import FOUR, chi_square, glass

@@ -1,0 +1,108 @@
+"""Which observations make evidence impossible.
+
+A *conflict* is a set of observations that no state of positive weight agrees with, and a *correction* is a set
+whose removal leaves the rest possible. Every conflict meets every correction. So take the smallest set that meets
+the corrections found so far: either it is a conflict, and then a smallest one, or it leads to a new correction.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from qbmlab.core import checks
+from qbmlab.core.progress import Progress
+from qbmlab.exact import elimination
+from qbmlab.exact.factors import FREE, Factors, lay_out_scopes
+
+# Explaining an error should not take much longer than meeting it. Effort is counted, not timed.
+_MOST_CORRECTIONS = 60
+_MOST_TABLE_ENTRIES = 2**25
+
+
+def smallest_conflict(factors: Factors, observed: np.ndarray) -> list[int]:
+    """The variables of a smallest conflict in impossible evidence; none if the network itself is impossible.
+
+    Where the search runs out of effort, it is a conflict with nothing to spare. Where the network's zeros are too
+    entangled to search at all, it is the whole evidence.
+    """
+    seen = np.flatnonzero(observed != FREE).tolist()
+    if not seen:
+        return []
+    try:
+        support = _Support(factors, observed)
+    except checks.TooLargeError:
+        return seen
+    corrections: list[list[int]] = []
+    with Progress("Looking for the conflict in the evidence") as progress:
+        for _ in range(_MOST_CORRECTIONS):
+            suspects = _smallest_hitting_set(corrections)
+            correction = support.correction(kept=suspects)
+            if correction is None:
+                return suspects
+            corrections.append(correction)
+            progress.advance()
+        return _irreducible(support, [], seen)
+
+
+class _Support:
+    """The network's zeros alone, which decide what is possible, and a factor on each observed variable."""
+
+    def __init__(self, factors: Factors, observed: np.ndarray) -> None:
+        sizes, scopes, logs = factors
+        self._observed = observed
+        self._seen = np.flatnonzero(observed != FREE)
+
+        has_zero = np.minimum.reduceat(logs, scopes.offsets[:-1]) == -math.inf
+        lengths = np.append(np.diff(scopes.starts)[has_zero], np.ones_like(self._seen))
+        variables = np.append(scopes.variables[has_zero[factors.owners]], self._seen)
+        entries = logs[np.repeat(has_zero, np.diff(scopes.offsets))]
+        self._zeros = np.where(entries == -math.inf, -math.inf, 0.0)
+
+        # For each entry of the observations' factors: whose it is, and whether it contradicts the observation.
+        self._owner = np.repeat(self._seen, sizes[self._seen])
+        self._contradicts = np.concatenate([np.arange(sizes[k]) != observed[k] for k in self._seen])
+
+        self._nothing_fixed = np.full(len(sizes), FREE)
+        self._plan = elimination.plan(
+            Factors(sizes, lay_out_scopes(sizes, lengths, variables), self._logs(kept=[])),
+            self._nothing_fixed,
+            maximised=range(len(sizes)),
+            most_entries=_MOST_TABLE_ENTRIES,
+            strict=True,
+        )
+
+    def correction(self, kept: Sequence[int]) -> list[int] | None:
+        """The fewest observations to give up, none of them in `kept`; None if `kept` is a conflict."""
+        try:
+            state = self._plan.best(self._logs(kept), self._nothing_fixed)
+        except checks.ImpossibleEvidenceError:
+            return None
+        return self._seen[state[self._seen] != self._observed[self._seen]].tolist()
+
+    def _logs(self, kept: Sequence[int]) -> np.ndarray:
+        """Contradicting an observation costs 1, or everything if it is kept."""
+        costs = np.where(np.isin(self._owner, kept), math.inf, 1.0)
+        return np.append(self._zeros, np.where(self._contradicts, -costs, 0.0))
+
+
+def _smallest_hitting_set(sets: list[list[int]]) -> list[int]:
+    from scipy.optimize import LinearConstraint, milp
+
+    members = sorted(set().union(*sets))
+    if not members:
+        return []
+    meets_each = LinearConstraint([np.isin(members, each) for each in sets], lb=1)
+    chosen = milp(np.ones(len(members)), integrality=1, bounds=(0, 1), constraints=meets_each).x
+    return [member for member, share in zip(members, chosen, strict=True) if share > 0.5]
+
+
+def _irreducible(support: _Support, kept: list[int], candidates: list[int]) -> list[int]:
+    """A part of `candidates` that conflicts beside `kept`, with nothing to spare: Junker's QuickXplain."""
+    if support.correction(kept) is None:
+        return []
+    if len(candidates) <= 1:
+        return candidates
+    half = len(candidates) // 2
+    from_second = _irreducible(support, kept + candidates[:half], candidates[half:])
+    return _irreducible(support, kept + from_second, candidates[:half]) + from_second
