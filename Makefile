@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 .PHONY: lab test bench notebooks dev
 
 lab: $(VENV)/.has-core $(VENV)/.kernels  ## open the notebooks
-	$(BIN)/jupyter lab notebooks/01_gibbs_states.ipynb --ServerApp.root_dir=. $(LAB_OPTIONS)
+	$(BIN)/jupyter lab --ServerApp.root_dir=. --LabApp.default_url=/lab/tree/notebooks/01_gibbs_states.ipynb $(LAB_OPTIONS)
 
 test: dev  ## lint, check types, and run the tests and the notebooks
 	$(BIN)/ruff check .

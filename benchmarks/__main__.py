@@ -27,6 +27,8 @@ TABLES = {
     "look_alikes": "annealers",
     "cim": "stickers",
     "statistics": "stickers",
+    "panels": "panels",
+    "new_panels": "panels",
     "latency": "waits",
     "notebooks": "waits",
 }

@@ -81,3 +81,11 @@ def test_a_saved_notebook_is_small_and_shows_without_javascript(path):
     figures = [data for data in shown if "application/vnd.plotly.v1+json" in data]
     assert figures and all("image/png" in data for data in figures)
     assert path.stat().st_size < 600_000 and "widgets" not in notebook["metadata"]
+    assert not any("application/vnd.jupyter.widget-view+json" in data for data in shown)
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
+def test_cells_meant_for_a_readers_own_input_assert_nothing_about_ours(path):
+    sources = ["".join(cell["source"]) for cell in json.loads(path.read_text(encoding="utf-8"))["cells"]]
+    own = re.split("## Your own|## From a CSV", "\n".join(sources))[1]
+    assert "assert" not in own

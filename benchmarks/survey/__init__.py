@@ -10,7 +10,9 @@ from benchmarks.timing import duration, peak_megabytes, ratio, timed
 _AREAS = ("states", "samplers", "networks", "machines", "campaigns", "views")
 _SLOWEST_PEER = 0.35  # seconds; a peer that took longer is spared the next size
 # These hold or name things, and do no work of their own.
-_IDLE = {"ConvergenceError", "TooLargeError", "Estimate", "Instance", "Neal", "OhmicBath", "threads", "plot", "panels"}
+_ERRORS = {"ConvergenceError", "ImpossibleEvidenceError", "TooLargeError"}
+_IDLE = {*_ERRORS, "Estimate", "Instance", "Neal", "OhmicBath", "threads", "plot", "panels"}
+_IDLE |= {"panels.Answer", "panels.Menu", "panels.Panel", "panels.Slider"}
 
 
 def survey(pattern=""):
@@ -26,7 +28,7 @@ def survey(pattern=""):
 def _require_every_name():
     names = {*ql.__all__, *(f"{part}.{name}" for part in ("plot", "panels") for name in getattr(ql, part).__all__)}
     named = {word for job in JOBS for word in re.findall(r"`([\w.]+)", job.name)}
-    if missing := names - _IDLE - {"panels.Panel"} - named - {word.partition(".")[0] for word in named}:
+    if missing := names - _IDLE - named - {word.partition(".")[0] for word in named}:
         raise LookupError(f"the survey has no job for {sorted(missing)}")
 
 

@@ -11,11 +11,11 @@ from benchmarks.survey.campaigns import results
 from benchmarks.survey.jobs import answers, bipartite, job, pegasus, qubo, scratch_file, star
 
 
-@job("`plot.distribution`, `plot.energy_levels`", (4, 16, 20), "spins")
+@job("`plot.distribution`, `plot.state_grid`, `plot.energy_levels`", (4, 16, 20), "spins")
 def _(size):
     bqm = qubo(star(size))
     shown = {"exact": ql.gibbs_distribution(bqm), "sampled": ql.BoltzmannSampler().sample(bqm, num_reads=1000)}
-    return [lambda: (ql.plot.distribution(shown), ql.plot.energy_levels(bqm, shown))]
+    return [lambda: (ql.plot.distribution(shown), ql.plot.state_grid(shown), ql.plot.energy_levels(bqm, shown))]
 
 
 @job("`plot.curves`, `plot.matrix`, `plot.images`, `plot.beside`", (100, 10_000, 100_000), "numbers")

@@ -19,7 +19,7 @@ from qbmlab.exact import paulis
 from qbmlab.exact.basis import require_matrix, to_distribution
 from qbmlab.exact.hamiltonian import Hamiltonian
 from qbmlab.exact.series import Measured, Series
-from qbmlab.exact.spectrum import LOG_RESOLUTION, Spectrum, eigh
+from qbmlab.exact.spectrum import Spectrum, eigh
 
 Gamma = float | Mapping[Hashable, float]
 
@@ -35,10 +35,7 @@ def gibbs_state(bqm: Any, beta: float = 1.0, gamma: Gamma = 0.0) -> "GibbsState"
     if paulis.is_qiskit_operator(bqm):
         operator = paulis.from_qiskit("the Hamiltonian", bqm)
         states: States = dict.fromkeys(range(operator.size), (-1, 1))
-        for qubit, field in enumerate(read_gamma(gamma, list(states))):
-            if field:
-                operator.terms[1 << qubit, 0] = operator.terms.get((1 << qubit, 0), 0) - field
-        hamiltonian = operator.hamiltonian()
+        hamiltonian = operator.hamiltonian(read_gamma(gamma, list(states)))
     else:
         model = read_model(bqm)
         hamiltonian, states = Hamiltonian.of(model.ising, read_gamma(gamma, model.variables)), model.states
@@ -88,8 +85,7 @@ class GibbsState:
     @cached_property
     def distribution(self) -> Distribution:
         """What measuring every qubit in the Z basis gives."""
-        floor = -math.inf if self._hamiltonian.is_diagonal else LOG_RESOLUTION
-        return to_distribution(self._basis_logs, self._states, floor)
+        return to_distribution(self._basis_logs, self._states, self._hamiltonian.log_resolution())
 
     def expect(self, operator: Any) -> Any:
         """Tr ρO for a product such as {"a": "Z", "b": "X"} or a `SparsePauliOp`; an array for a list of them."""

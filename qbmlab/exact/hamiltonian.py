@@ -1,29 +1,37 @@
 """A Hamiltonian that is diagonalised only if something needs its levels."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Mapping
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from qbmlab.core.logs import boltzmann
 from qbmlab.core.model import Terms
 from qbmlab.exact.basis import all_energies, require_matrix, transverse_matrix
-from qbmlab.exact.series import Series
+from qbmlab.exact.series import Operator, Series
 from qbmlab.exact.spectrum import Spectrum, diagonalise
+
+# Amplitudes are good to about 1e-16, so a probability made of their squares is noise near 1e-30; in float32, 1e-13.
+_LOG_RESOLUTION = {"float64": -55.0, "float32": -16.0}
 
 
 class Hamiltonian:
-    """H = offset + diag(energies) − Σ gamma X; or, given `matrix`, whatever that returns."""
+    """H = offset + diag(energies) − Σ gamma X, and any other terms as `bands`: ⟨v ⊕ x| H |v⟩ for each mask x."""
 
     def __init__(
         self,
         energies: np.ndarray,
         gamma: np.ndarray,
         offset: float = 0.0,
-        matrix: Callable[[], np.ndarray] | None = None,
+        bands: Mapping[int, np.ndarray] | None = None,
     ) -> None:
-        self.energies, self.gamma, self.offset, self._matrix = energies, gamma, offset, matrix
-        self.is_diagonal = matrix is None and not gamma.any()
+        self.offset = offset
+        self.is_diagonal = not bands and not gamma.any()
+        flips = np.array(list(bands or ()), np.int64)
+        columns = np.stack(list(bands.values()), axis=1).conj() if bands else np.empty((0, 0))
+        self._operator = Operator(energies, gamma, flips, columns)
 
     @classmethod
     def of(cls, ising: Terms, gamma: np.ndarray) -> "Hamiltonian":
@@ -34,15 +42,24 @@ class Hamiltonian:
     @cached_property
     def spectrum(self) -> Spectrum:
         """Without the offset, as is all below."""
+        energies, gamma, flips, bands = self._operator
         if self.is_diagonal:
-            return Spectrum(self.energies)
-        return diagonalise(transverse_matrix(self.energies, self.gamma) if self._matrix is None else self._matrix())
+            return Spectrum(energies)
+        matrix = transverse_matrix(energies.astype(bands.dtype), gamma)
+        if len(flips):
+            states = np.arange(len(energies))[:, None]
+            matrix[states, states ^ flips] += bands
+        return diagonalise(matrix)
 
     def series(self, beta: float) -> Series | None:
-        return None if self.is_diagonal or self._matrix else Series.if_quicker(self.energies, self.gamma, beta)
+        return None if self.is_diagonal else Series.if_quicker(self._operator, beta)
 
-    def basis_logs(self, beta: float) -> np.ndarray:
-        """ln P of each basis state, by whichever way is quickest."""
+    def log_resolution(self, dtype: DTypeLike = np.float64) -> float:
+        """ln of the least probability of a basis state that stands clear of rounding."""
+        return -math.inf if self.is_diagonal else _LOG_RESOLUTION[np.dtype(dtype).name]
+
+    def basis_logs(self, beta: float, dtype: DTypeLike = np.float64) -> np.ndarray:
+        """ln P of each basis state, by whichever way is quickest. A series is summed in `dtype`."""
         if series := self.series(beta):
-            return series.measure().logs
+            return series.measure(dtype).logs
         return self.spectrum.basis_logs(boltzmann(self.spectrum.energies, beta)[0])

@@ -34,21 +34,31 @@ class PauliSum(NamedTuple):
         table[list(group)] = coefficients
         return walsh(table)
 
-    def hamiltonian(self) -> Hamiltonian:
-        flips = {masks: value for masks, value in self.terms.items() if masks[0]}
-        if flips:
-            require_matrix(self.size, "only operators made of I and Z may be larger")
-        classical = self._replace(terms={masks: value for masks, value in self.terms.items() if masks not in flips})
-        gamma = np.array([-flips.pop((1 << qubit, 0), 0.0).real for qubit in range(self.size)])
-        energies = classical.bands().get(0, np.zeros(2**self.size))
-        return Hamiltonian(energies, gamma, matrix=self.matrix if flips else None)
+    def clamped(self, spins: Mapping[int, int]) -> "PauliSum":
+        """⟨v| sum |v⟩ over the qubits in `spins`, as a sum on the others: their Z is a number, and their X and Y 0."""
+        fixed = sum(1 << qubit for qubit in spins)
+        down = sum(1 << qubit for qubit, spin in spins.items() if spin < 0)
+        free = [qubit for qubit in range(self.size) if qubit not in spins]
 
-    def matrix(self) -> np.ndarray:
-        bands, states = self.bands(), np.arange(2**self.size)
-        matrix = np.zeros((len(states),) * 2, np.result_type(*{band.dtype for band in bands.values()}))
-        for x, band in bands.items():
-            matrix[states ^ x, states] = band
-        return matrix
+        def on_free(mask: int) -> int:
+            return sum((mask >> qubit & 1) << place for place, qubit in enumerate(free))
+
+        terms: dict[tuple[int, int], complex] = {}
+        for (x, z), coefficient in self.terms.items():
+            if not x & fixed:
+                masks = on_free(x), on_free(z)
+                terms[masks] = terms.get(masks, 0) + coefficient * (-1) ** (z & down).bit_count()
+        return PauliSum(len(free), terms)
+
+    def hamiltonian(self, gamma: np.ndarray) -> Hamiltonian:
+        """The sum, less Σ gamma X."""
+        terms = dict(self.terms)
+        gamma = gamma - [terms.pop((1 << qubit, 0), 0.0).real for qubit in range(self.size)]
+        if gamma.any() or any(x for x, _ in terms):
+            require_matrix(self.size, "only operators made of I and Z may be larger")
+        bands = PauliSum(self.size, terms).bands()
+        energies = bands.pop(0) if 0 in bands else np.zeros(2**self.size)
+        return Hamiltonian(energies, gamma, bands=bands)
 
 
 def is_qiskit_operator(value: Any) -> bool:

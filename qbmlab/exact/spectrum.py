@@ -10,9 +10,6 @@ from scipy.sparse.csgraph import connected_components
 from qbmlab.core.logs import log_of, log_sum
 from qbmlab.core.progress import Progress
 
-# Eigenvectors are good to about 1e-16, so a probability made of their squares is noise near 1e-30.
-LOG_RESOLUTION = -55.0
-
 
 class Spectrum(NamedTuple):
     """Energies in no particular order, and eigenvectors as columns; None if they are the basis states."""

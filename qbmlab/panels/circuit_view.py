@@ -1,34 +1,68 @@
-"""What a thermalization circuit gives, beside the Gibbs distribution."""
+"""A thermalization circuit, and what it gives beside the Gibbs distribution."""
 
 import dimod
 
-from qbmlab.circuits.thermal import thermalize
+from qbmlab.circuits.thermal import Thermalization, thermalize
 from qbmlab.core.checks import TooLargeError
 from qbmlab.core.model import clamp, read_model
 from qbmlab.exact.gibbs import gibbs_distribution
-from qbmlab.panels.controls import Panel, clamp_menus, menu
-from qbmlab.panels.gibbs_view import pair_of_bars, show_bars, temperature_slider
+from qbmlab.panels.controls import Menu
+from qbmlab.panels.panel import Answer, Panel
+from qbmlab.panels.spin_models import SpinModel
+from qbmlab.plot.distributions import state_grid
+
+_MOST_SPINS = 8
+_MOST_GATES_DRAWN = 300
 
 
 def thermalization(bqm: dimod.BinaryQuadraticModel, *, beta: float | None = None, seed: int | None = 0) -> Panel:
-    """Controls `temperature`, `method` and `layers`, and a clamp for each of up to 8 spins."""
-    model, bqm = read_model(bqm), bqm.copy()
-    if len(model.variables) > 8:
-        raise TooLargeError(f"a live circuit panel takes at most 8 spins, got {len(model.variables)}; use thermalize")
+    """The circuit for a model of up to 8 spins, and its distribution. A click on the graph clamps a spin.
 
-    def draw(panel: Panel) -> str:
-        rest, beta, trained = clamp(bqm, panel.clamped), 1 / panel["temperature"], panel["method"] != "elimination"
-        panel.controls["layers"].disabled = not trained
-        found = thermalize(
-            rest, beta, method=panel["method"], num_layers=panel["layers"] if trained else None, seed=seed
-        )
-        show_bars(panel, {"exact": gibbs_distribution(rest, beta), "circuit": found.distribution})
+    The controls are `temperature`, `method` and `layers`. `panel.result` is what `thermalize` returned.
+    """
+    size = len(read_model(bqm).variables)
+    if size > _MOST_SPINS:
+        raise TooLargeError(f"a live circuit panel takes at most {_MOST_SPINS} spins, got {size}; use thermalize")
+    bqm = bqm.copy()
+    model = SpinModel(bqm)
+
+    def draw(panel: Panel) -> Answer:
+        rest = clamp(bqm, panel.clamped)
+        beta = 1 / panel["temperature"]
+        trained = panel["method"] != "elimination"
+        layers = panel["layers"] if trained else None
+        found = thermalize(rest, beta, method=panel["method"], num_layers=layers, seed=seed)
+
+        free = [variable for variable in model.states if variable not in panel.clamped]
+        exact = gibbs_distribution(rest, beta).marginal(free)
         ceiling = "" if found.ceiling is None else f" (ceiling {found.ceiling:.4f})"
-        return f"Fidelity {found.fidelity:.4f}{ceiling}, KL {found.kl:.2g}, {sum(found.gate_counts.values())} gates."
+        return Answer(
+            f"Fidelity {found.fidelity:.4f}{ceiling}, KL {found.kl:.2g}, {len(found.circuit)} gates. "
+            "The graph shows the circuit's means.",
+            state_grid({"exact": exact, "circuit": found.distribution}),
+            result=found,
+            marginals=model.marginals(found.distribution, panel.clamped),
+            listing=_drawing(found),
+            disabled={} if trained else {"layers": "Elimination is not trained, so it has no layers."},
+        )
 
     controls = {
-        "temperature": temperature_slider(model, beta),
-        "method": menu("method", ["qaoa", "free_energy", "elimination"], "qaoa"),
-        "layers": menu("layers", range(1, 7), 1),
+        "temperature": model.temperature_slider(beta),
+        "method": Menu("method", "qaoa", ["qaoa", "free_energy", "elimination"]),
+        "layers": Menu("layers", 1, range(1, 7)),
     }
-    return Panel(pair_of_bars(), draw, controls, clamp_menus(model.states))
+    return Panel(draw, controls, model.diagram)
+
+
+def _drawing(found: Thermalization) -> str:
+    if not found.variables:
+        return ""
+    shown = found.circuit.copy_empty_like()
+    for gate in found.circuit.data[:_MOST_GATES_DRAWN]:
+        shown.append(gate)
+    caption = ", ".join(f"system_{qubit} is {variable}" for qubit, variable in enumerate(found.variables))
+    if len(shown) < len(found.circuit):
+        caption += f". These are the first {len(shown)} gates; panel.result.circuit has them all"
+    drawing = shown.draw("text", fold=-1)
+    drawing.encoding = "utf-8"  # not the terminal's
+    return f"{caption}.\n{drawing}"

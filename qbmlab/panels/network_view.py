@@ -1,33 +1,49 @@
-"""A network's marginals under temperature and clamping."""
+"""A network's marginals under evidence and temperature."""
+
+from collections.abc import Hashable
+
+import numpy as np
 
 from qbmlab.core.checks import TooLargeError
-from qbmlab.core.distribution import Distribution
+from qbmlab.core.distribution import outcomes_of
 from qbmlab.inference.network import MarkovNetwork
-from qbmlab.panels.controls import Panel, clamp_menus, log_slider
-from qbmlab.plot import graphs
+from qbmlab.panels import diagrams
+from qbmlab.panels.controls import Slider
+from qbmlab.panels.panel import Answer, Panel
+from qbmlab.plot.graphs import structure
+
+_NUM_READS = 500
 
 
 def network(net: MarkovNetwork, *, seed: int | None = None) -> Panel:
-    """A slider `temperature`, at which every factor is raised to 1/T, and a clamp for each variable.
+    """A box for each variable and a bar for each state. A click on a state sets it as evidence, or takes that back.
 
-    A network too wide for elimination is sampled.
+    At the control `temperature`, every factor is raised to the power 1/T. `panel.result` holds the marginals.
+    A network too wide for elimination is sampled, from `seed`.
     """
     if not isinstance(net, MarkovNetwork):
         raise ValueError(f"net must be a MarkovNetwork, got {type(net).__name__}; see MarkovNetwork.from_bqm")
-    flat = {variable: Distribution({variable: states}, [1] * len(states)) for variable, states in net.states.items()}
-    figure, too_wide = graphs.network(net, flat), set()
+    too_wide: set[frozenset[Hashable]] = set()  # finding that out takes a search, so it is remembered
 
-    def draw(panel: Panel) -> str:
-        heated, evidence = net.at(1 / panel["temperature"]), panel.clamped
-        try:
-            marginals = None if frozenset(evidence) in too_wide else heated.marginals(evidence)
-        except TooLargeError:
-            marginals = None
-            too_wide.add(frozenset(evidence))
-        how = "Too wide for elimination: marginals from 500 Gibbs samples." if marginals is None else "Exact marginals."
-        if marginals is None:
-            marginals = heated.marginals(evidence, method="gibbs", num_reads=500, seed=seed)
-        panel.figure.data[1].update(graphs.node_data(marginals, evidence, net.variables))
-        return f"{how} Clamped: {', '.join(f'{v} = {s}' for v, s in evidence.items()) or 'nothing'}."
+    def draw(panel: Panel) -> Answer:
+        heated = net.at(1 / panel["temperature"])
+        evidence = panel.clamped
+        if frozenset(evidence) not in too_wide:
+            try:
+                exact = heated.marginals(evidence)
+                return Answer(
+                    "Exact marginals.", result=exact, marginals=[d.to_array().tolist() for d in exact.values()]
+                )
+            except TooLargeError:
+                too_wide.add(frozenset(evidence))
+        sampled = heated.marginals(evidence, method="gibbs", num_reads=_NUM_READS, seed=seed)
+        outcomes = [outcomes_of(marginal) for marginal in sampled.values()]
+        return Answer(
+            f"Too wide for elimination: marginals from {_NUM_READS} Gibbs samples, with their standard errors.",
+            result=sampled,
+            marginals=[np.exp(each.logs).tolist() for each in outcomes],
+            errors=[each.errors(np.exp(each.logs)).tolist() for each in outcomes],
+        )
 
-    return Panel(figure, draw, {"temperature": log_slider("temperature T", 1, 0.1, 1000)}, clamp_menus(net.states))
+    controls = {"temperature": Slider("temperature T", 1, 0.1, 1000, log=True)}
+    return Panel(draw, controls, diagrams.boxes(net.states, structure(net)))

@@ -5,34 +5,33 @@ from typing import Any
 import numpy as np
 import plotly.graph_objects as go
 
-from qbmlab.panels.controls import Panel, log_slider
+from qbmlab.panels.controls import Slider
+from qbmlab.panels.panel import Answer, Panel
 from qbmlab.plot import theme
 from qbmlab.plot.stickers import NAMES, profiles
 
 
 def budget(sticker: Any) -> Panel:
-    """A slider `budget`, which marks the nearest of the sticker's budgets and recommends a setting for it."""
+    """A slider `budget`, which marks the nearest of the sticker's budgets. `panel.result` is the setting to use."""
     budgets = sticker.budgets
-    figure = profiles(sticker).update_layout(margin_t=40, height=360)
-    span = [sticker.profiles[["score", "low"]].min(axis=None), sticker.profiles[["score", "high"]].max(axis=None)]
-    figure.add_trace(go.Scatter(y=span, mode="lines", line={"color": theme.INK, "dash": "dot"}, showlegend=False))
+    curves = profiles(sticker).update_layout(margin_t=40, height=360)
 
-    def draw(panel: Panel) -> str:
+    def draw(panel: Panel) -> Answer:
         nearest = budgets[np.abs(np.log(budgets / panel["budget"])).argmin()]
-        panel.figure.data[-1].x = [nearest, nearest]
         rows = sticker.profiles[sticker.profiles["budget"] == nearest]
         scores = ", ".join(
             f"{NAMES[row.strategy]} {row.score:.3f}" + " (too few reads)" * row.extrapolated
             for row in rows.itertuples()
         )
-        setting = ", ".join(
-            f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value}"
-            for name, value in sticker.recommend(nearest).items()
+        setting = sticker.recommend(nearest)
+        advice = ", ".join(
+            f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value}" for name, value in setting.items()
         )
-        return f"At {nearest:.3g}: {scores}. Use {setting or 'the defaults'}."
+        figure = go.Figure(curves)
+        figure.add_shape(
+            type="line", x0=nearest, x1=nearest, y0=0, y1=1, yref="paper", line={"color": theme.INK, "dash": "dot"}
+        )
+        return Answer(f"At {nearest:.3g}: {scores}. Use {advice or 'the defaults'}.", figure, result=setting)
 
-    return Panel(
-        figure,
-        draw,
-        {"budget": log_slider("budget", budgets[len(budgets) // 2], budgets[0], max(budgets[-1], 2 * budgets[0]))},
-    )
+    middle = budgets[len(budgets) // 2]
+    return Panel(draw, {"budget": Slider("budget", middle, budgets[0], max(budgets[-1], 2 * budgets[0]), log=True)})

@@ -24,37 +24,26 @@ def levels(run: Any, *, count: int = 6, title: str = "") -> go.Figure:
 
 
 def populations(run: Any, *, count: int = 4, title: str = "") -> go.Figure:
-    """The lowest levels' populations, with their equilibrium values dashed and the freeze-out point marked."""
-    return theme.figure(
-        [go.Scatter(**trace) for trace in population_lines(run, checks.integer("count", count))],
-        title,
-        "s",
-        "population",
-        yaxis_range=[-0.02, 1.02],
-    )
+    """The lowest levels' populations, with their equilibrium values dashed and the freeze-out point marked.
 
+    If the model has several ground states, a further curve adds up that many of the lowest levels.
+    """
+    num_levels = run.populations.shape[1]
+    groups = {f"level {k}": slice(k, k + 1) for k in range(min(checks.integer("count", count), num_levels))}
+    if 1 < run.num_ground_states <= num_levels:
+        groups[f"lowest {run.num_ground_states}"] = slice(run.num_ground_states)
 
-def population_lines(run: Any, count: int) -> list[dict[str, Any]]:
+    def curve(table: np.ndarray, group: slice, **style: Any) -> go.Scatter:
+        return go.Scatter(x=run.s.tolist(), y=table[:, group].sum(axis=1).round(5).tolist(), mode="lines", **style)
+
     traces = []
-    for k in range(min(count, run.populations.shape[1])):
-        for table, dash in ((run.populations, "solid"), (run.equilibrium, "dash")):
-            if table is not None:
-                name, line = (
-                    f"level {k}" if dash == "solid" else "equilibrium",
-                    {"color": theme.colour(k), "dash": dash, "width": 2 if dash == "solid" else 1},
-                )
-                traces.append(
-                    {
-                        "x": run.s.tolist(),
-                        "y": np.round(table[:, k], 5).tolist(),
-                        "name": name,
-                        "line": line,
-                        "mode": "lines",
-                        "showlegend": dash == "solid" or k == 0,
-                    }
-                )
-    mark = [] if run.freeze_out is None else [run.freeze_out] * 2
-    return [
-        *traces,
-        {"x": mark, "y": [0, 1], "name": "freeze-out", "line": {"color": theme.INK, "dash": "dot"}, "mode": "lines"},
-    ]
+    for number, (name, group) in enumerate(groups.items()):
+        colour = theme.colour(number)
+        traces.append(curve(run.populations, group, name=name, line={"color": colour, "width": 2}))
+        if run.equilibrium is not None:
+            dashed = {"color": colour, "dash": "dash", "width": 1}
+            traces.append(curve(run.equilibrium, group, name="equilibrium", line=dashed, showlegend=number == 0))
+    if run.freeze_out is not None:
+        dotted = {"color": theme.INK, "dash": "dot"}
+        traces.append(go.Scatter(x=[run.freeze_out] * 2, y=[0, 1], name="freeze-out", line=dotted, mode="lines"))
+    return theme.figure(traces, title, "s", "population", yaxis_range=[-0.02, 1.02])

@@ -9,6 +9,8 @@ import plotly.graph_objects as go
 
 from qbmlab.plot import theme
 
+_SCALE_WIDTH = 0.05  # the share of a row that a colour scale takes
+
 
 def curves(
     x: Any,
@@ -74,16 +76,23 @@ def images(rows: Mapping[Hashable, Any], *, title: str = "") -> go.Figure:
     """Pictures in named rows, each an array (pictures, height, width) from 0, white, to 1, black; NaN is blue."""
     strips = [np.asarray(pictures, float) for pictures in rows.values()]
     count, height, width = np.max([strip.shape for strip in strips], axis=0)
-    sheet = np.full((len(strips) * (height + 1) + 1, count * (width + 1) + 1), np.nan)
+    sheet = np.full((len(strips) * (height + 1) + 1, count * (width + 1) + 1), np.nan, np.float32)
+    missing = np.zeros(sheet.shape, bool)
     for row, strip in enumerate(strips):
         for column, picture in enumerate(strip):
             top, left = 1 + row * (height + 1), 1 + column * (width + 1)
-            sheet[top : top + picture.shape[0], left : left + picture.shape[1]] = np.nan_to_num(picture, nan=-1)
-    shades = [[0, theme.COLOURS[4]], [0.499, theme.COLOURS[4]], [0.5, "#F0F0F0"], [1, "black"]]
-    heat = go.Heatmap(z=sheet.astype(np.float32), zmin=-1, zmax=1, colorscale=shades, showscale=False, hoverinfo="skip")
-    figure = theme.figure(
-        [heat], title, height=min(70 + int(750 * len(sheet) / sheet.shape[1]), 520), margin={"t": 45, "b": 10}
-    )
+            place = np.s_[top : top + picture.shape[0], left : left + picture.shape[1]]
+            sheet[place] = picture
+            missing[place] = np.isnan(picture)
+    scale = {"thickness": 12, "tickvals": [0, 0.5, 1]}
+    greys = [[0, "#F0F0F0"], [1, "black"]]
+    layers = [go.Heatmap(z=sheet, zmin=0, zmax=1, colorscale=greys, colorbar=scale, hoverinfo="skip")]
+    if missing.any():
+        blue = [[0, theme.COLOURS[4]], [1, theme.COLOURS[4]]]
+        gaps = np.where(missing, np.float32(1), np.nan)
+        layers.append(go.Heatmap(z=gaps, colorscale=blue, showscale=False, hoverinfo="skip"))
+    figure_height = int(np.clip(70 + 750 * len(sheet) / sheet.shape[1], 150, 520))
+    figure = theme.figure(layers, title, height=figure_height, margin={"t": 45, "b": 10})
     names = {"tickvals": (np.arange(len(strips)) + 0.5) * (height + 1), "ticktext": [theme.text(name) for name in rows]}
     figure.update_yaxes(autorange="reversed", scaleanchor="x", constrain="domain", showgrid=False, ticks="", **names)
     return figure.update_xaxes(visible=False, constrain="domain")
@@ -100,10 +109,12 @@ def beside(*figures: go.Figure, title: str = "") -> go.Figure:
         suffix, left = str(k + 1) if k else "", k * (width + gap)
         row.layout[f"xaxis{suffix}"] = figure.layout.xaxis
         row.layout[f"yaxis{suffix}"] = figure.layout.yaxis
-        row.layout[f"xaxis{suffix}"].update(domain=[left, min(left + width, 1)], anchor=f"y{suffix}")
+        has_scale = any(trace.type == "heatmap" for trace in figure.data)
+        right = min(left + width, 1) - _SCALE_WIDTH * has_scale
+        row.layout[f"xaxis{suffix}"].update(domain=[left, right], anchor=f"y{suffix}")
         row.layout[f"yaxis{suffix}"].update(anchor=f"x{suffix}")
         place = {
-            "x": left + width / 2,
+            "x": (left + right) / 2,
             "y": 1,
             "xref": "paper",
             "yref": "paper",
@@ -114,7 +125,7 @@ def beside(*figures: go.Figure, title: str = "") -> go.Figure:
         for trace in figure.data:
             trace = row.add_trace(trace).data[-1].update(xaxis=f"x{suffix}", yaxis=f"y{suffix}")
             if trace.type == "heatmap":
-                trace.update(showscale=False)
+                trace.colorbar.update(x=right, xanchor="left", xpad=4)
             elif trace.name and trace.showlegend is not False:
                 trace.update(showlegend=trace.name not in numbers, legendgroup=trace.name)
                 number = numbers.setdefault(trace.name, len(numbers))

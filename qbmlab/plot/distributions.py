@@ -1,6 +1,7 @@
 """Distributions as bars: by state, and by energy."""
 
 import itertools
+import math
 from collections.abc import Hashable, Mapping
 from typing import Any, TypeAlias
 
@@ -17,6 +18,20 @@ from qbmlab.plot import theme
 Shown: TypeAlias = Distribution | dimod.SampleSet | Mapping[Hashable, Distribution | dimod.SampleSet]
 _MOST_LEVELS = 40
 
+_BARS_HEIGHT, _CELL_HEIGHT, _NAME_LENGTH = 200, 19, 21
+_BAR_COLOURS = ["#555555", *theme.COLOURS[2:4], theme.COLOURS[1]]  # not blue or red, which are the cells'
+_BARE = {"ticks": "", "showgrid": False, "showline": False, "fixedrange": True}
+_CELLS = {
+    "zmin": 0,
+    "zmax": 1,
+    "colorscale": theme.DIVERGING,
+    "showscale": False,  # each cell names its state
+    "xgap": 3,
+    "ygap": 2,
+    "textfont": {"size": 12},
+    "hoverinfo": "skip",
+}
+
 
 def named(shown: Shown) -> dict[Hashable, Distribution]:
     """One distribution, or several by name. A sample set stands for its frequencies."""
@@ -30,18 +45,16 @@ def named(shown: Shown) -> dict[Hashable, Distribution]:
     return result
 
 
-def state_bars(shown: dict[Hashable, Distribution], top: int) -> tuple[list[dict[str, Any]], str]:
-    """The data of one bar trace for each distribution, over the first one's states, and the axis title."""
+def _state_bars(shown: dict[Hashable, Distribution], top: int) -> tuple[np.ndarray, list[go.Bar]]:
+    """The first distribution's states, or its `top` likeliest, as rows of state numbers; and each one's bars there."""
     first = next(iter(shown.values()))
-    cut = first.num_states > top
-    chosen = outcomes_of(first).listed(top if cut else None)
-    labels, traces = _labels(first, np.asarray(chosen.codes)), []
+    chosen = outcomes_of(first).listed(top if first.num_states > top else None)
+    bars = []
     for name, each in shown.items():
         heights = np.exp(outcomes_of(each).logs_at(chosen))
-        errors = theme.error_bars(outcomes_of(each).errors(heights).tolist())
-        traces.append({"x": labels, "y": heights.tolist(), "name": theme.text(name), "error_y": errors})
-    names = ", ".join(map(str, first.variables)) if len(first.variables) <= 10 else f"{len(first.variables)} variables"
-    return traces, f"{'likeliest states' if cut else 'state'} of {names or 'no free variable'}"
+        errors = theme.probability_error_bars(heights, outcomes_of(each).errors(heights))
+        bars.append(go.Bar(y=heights.tolist(), name=theme.text(name), error_y=errors))
+    return np.asarray(chosen.codes), bars
 
 
 def _labels(source: Distribution, codes: np.ndarray) -> list[str]:
@@ -67,9 +80,60 @@ def distribution(shown: Shown, *, top: int = 32, title: str = "") -> go.Figure:
     each = named(shown)
     if len(each) > 1 and all(d.variables == (name,) for name, d in each.items()):
         return _marginals(each, checks.integer("top", top), title)
-    traces, x_title = state_bars(each, checks.integer("top", top))
-    bars = [go.Bar(**trace) for trace in traces]
-    return theme.figure(bars, title, x_title, "probability", xaxis_type="category", showlegend=len(bars) > 1)
+    first = next(iter(each.values()))
+    codes, bars = _state_bars(each, checks.integer("top", top))
+    names = ", ".join(map(str, first.variables)) if len(first.variables) <= 10 else f"{len(first.variables)} variables"
+    x_title = f"{'likeliest states' if len(codes) < first.num_states else 'state'} of {names or 'no free variable'}"
+    figure = theme.figure(bars, title, x_title, "probability", xaxis_type="category", showlegend=len(bars) > 1)
+    return figure.update_traces(x=_labels(first, codes))
+
+
+def state_grid(shown: Shown, *, top: int = 16, title: str = "") -> go.Figure:
+    """Bars for the `top` likeliest states, each above a column of cells that has a named row for every variable.
+
+    Up to `top` states are all shown, in their own order. Pass a mapping of names to compare several distributions.
+    """
+    each = named(shown)
+    first = next(iter(each.values()))
+    codes, bars = _state_bars(each, checks.integer("top", top))
+    for number, bar in enumerate(bars):
+        bar.update(marker_color=_BAR_COLOURS[number % len(_BAR_COLOURS)], hovertemplate="%{y:.4g}")
+
+    states = list(first.states.values())
+    marks = [[_mark(values, code) for code in row] for values, row in zip(states, codes.T, strict=True)]
+    shades = codes.T / np.reshape([max(len(values) - 1, 1) for values in states], (-1, 1))
+    cells = go.Heatmap(z=shades.tolist(), text=marks, texttemplate="%{text}", yaxis="y2", **_CELLS)
+
+    grid_height = _CELL_HEIGHT * len(states)
+    grid_share = grid_height / (grid_height + _BARS_HEIGHT)
+    top_margin = 70 if title else 35
+    x_title = "state" if len(codes) == first.num_states else f"the {len(codes)} likeliest of {_count(first)} states"
+    return theme.figure(
+        [*bars, cells] if states else bars,
+        title,
+        x_title,
+        "probability",
+        height=top_margin + _BARS_HEIGHT + grid_height + 35,
+        margin={"t": top_margin, "b": 35, "r": 10},
+        showlegend=len(bars) > 1,
+        xaxis={"anchor": "free", "position": 0, "range": [-0.5, len(codes) - 0.5], "showticklabels": False, **_BARE},
+        yaxis={"domain": [grid_share + 0.03, 1], "rangemode": "tozero", "fixedrange": True},
+        yaxis2={
+            "domain": [0, max(grid_share, 0.01)],
+            "range": [len(states) - 0.5, -0.5],
+            "tickvals": list(range(len(states))),
+            "ticktext": [theme.text(variable, _NAME_LENGTH) for variable in first.variables],
+            **_BARE,
+        },
+    )
+
+
+def _mark(states: tuple[Hashable, ...], code: int) -> str:
+    return "−+"[code] if states == (-1, 1) else theme.text(states[code])
+
+
+def _count(source: Distribution) -> str:
+    return f"{source.num_states:,}" if source.num_states < 10**9 else f"about 1e{math.log10(source.num_states):.0f}"
 
 
 def _marginals(marginals: dict[Hashable, Distribution], top: int, title: str) -> go.Figure:
@@ -112,7 +176,7 @@ def energy_levels(bqm: dimod.BinaryQuadraticModel, shown: Shown, *, title: str =
     for name, each in named(shown).items():
         outcomes = outcomes_of(each.marginal(model.variables))
         heights = np.bincount(level, np.exp(outcomes.logs_at(every_state)), len(places))
-        errors = theme.error_bars(outcomes.errors(heights))
+        errors = theme.probability_error_bars(heights, outcomes.errors(heights))
         bars.append(go.Bar(x=places, y=heights, name=theme.text(name), error_y=errors))
     axis = (
         {"xaxis_type": "category", "xaxis_tickangle": 0, "xaxis_tickfont_size": 11}

@@ -1,8 +1,6 @@
 """A network's graph, with its nodes coloured by their marginals."""
 
 from collections.abc import Collection, Hashable, Mapping
-from numbers import Real
-from typing import Any
 
 import networkx as nx
 import numpy as np
@@ -11,9 +9,11 @@ import plotly.graph_objects as go
 from qbmlab.core.checks import TooLargeError
 from qbmlab.core.distribution import Distribution
 from qbmlab.inference.network import MarkovNetwork
-from qbmlab.plot import theme
+from qbmlab.plot import layouts, theme
 
-MOST_NODES, _MOST_NAMED = 5000, 40
+MOST_NODES = 5000
+_MOST_NAMED, _MOST_WITH_NUMBERS, _MOST_STATES_ON_HOVER = 100, 12, 20
+_NAMED_COLUMNS, _NAME_LENGTH, _ROW_HEIGHT = 6, 16, 44  # what fits in 700 pixels
 
 
 def network(
@@ -24,59 +24,69 @@ def network(
     title: str = "",
 ) -> go.Figure:
     """Colour is the probability of a node's last state, and hovering gives them all. `observed` nodes are squares."""
+    graph = structure(net)
+    marginals = net.marginals() if marginals is None else marginals
+    named = len(graph) <= _MOST_NAMED
+    in_rows = named and len(graph) > _MOST_WITH_NUMBERS
+    places = layouts.in_rows(graph, _NAMED_COLUMNS) if in_rows else layouts.scattered(graph.to_undirected())
+    right, bottom = places.max(axis=0, initial=0)
+
+    place_of = dict(zip(graph, places, strict=True))
+    gap = np.nan, np.nan
+    ends = np.array([(place_of[u], place_of[v], gap) for u, v in graph.edges], np.float32).reshape(-1, 2)
+    edges = go.Scatter(x=ends[:, 0], y=ends[:, 1], mode="lines", line={"color": "#BBB", "width": 1}, hoverinfo="skip")
+    nodes = go.Scatter(
+        x=places[:, 0],
+        y=places[:, 1],
+        mode="markers+text" if named else "markers",
+        text=[_label(variable, marginals[variable], len(graph)) for variable in graph],
+        textfont={"size": 11 if in_rows else 13},
+        textposition="top center",
+        hovertext=[_details(variable, marginals[variable]) for variable in graph],
+        hoverinfo="text",
+        cliponaxis=False,
+        marker={
+            "color": [float(marginals[variable].to_array()[-1]) for variable in graph],
+            "symbol": ["square" if variable in observed else "circle" for variable in graph],
+            "size": float(np.clip(100 / np.sqrt(len(graph) + 1), 4, 30)),
+            "colorscale": theme.DIVERGING,
+            "cmin": 0,
+            "cmax": 1,
+            "line": {"color": theme.INK, "width": 1 if len(graph) < 500 else 0},
+            "colorbar": {"title": {"text": "P(last state)", "side": "right"}, "thickness": 12},
+        },
+    )
+    height = max(420, 80 + _ROW_HEIGHT * int(bottom + 1) * in_rows)
+    margin = {"t": 60 if title else 30, "b": 15, "l": 30}
+    figure = theme.figure([edges, nodes], title, showlegend=False, height=height, margin=margin)
+    figure.update_xaxes(visible=False, range=[-0.6, right + 0.6])
+    return figure.update_yaxes(visible=False, range=[bottom + 0.4, -0.6])
+
+
+def structure(net: MarkovNetwork) -> nx.Graph:
+    """The graph to draw: arrows from parent to child if the factors are conditional probabilities."""
     if len(net.variables) > MOST_NODES:
         raise TooLargeError(
             f"a drawing of {len(net.variables)} variables would be unreadable; the limit is {MOST_NODES}"
         )
-    graph = net.to_networkx()
-    places = _places(graph)
-    ends = np.array([(places[u], places[v], (np.nan, np.nan)) for u, v in graph.edges], np.float32).reshape(-1, 2)
-    lines = go.Scatter(
-        x=ends[:, 0], y=ends[:, 1], mode="lines", line={"color": "#BBBBBB", "width": 1}, hoverinfo="skip"
-    )
-    x, y = np.reshape([places[variable] for variable in net.variables], (-1, 2)).T
-    marker = {
-        "size": float(np.clip(130 / np.sqrt(len(x) + 1), 4, 30)),
-        "colorscale": theme.DIVERGING,
-        "cmin": 0,
-        "cmax": 1,
-        "line": {"color": theme.INK, "width": 1 if len(x) < 500 else 0},
-        "colorbar": {"title": {"text": "P(last state)", "side": "right"}, "thickness": 12},
-    }
-    mode = "markers+text" if len(x) <= _MOST_NAMED else "markers"
-    nodes = go.Scatter(
-        x=x, y=y, mode=mode, marker=marker, textposition="top center", hoverinfo="text", cliponaxis=False
-    )
-    nodes.update(node_data(net.marginals() if marginals is None else marginals, observed, net.variables))
-    figure = theme.figure(
-        [lines, nodes], title, showlegend=False, height=420, margin={"t": 60 if title else 30, "b": 15, "l": 30}
-    )
-    margin = 0.12 * (np.ptp(x) if len(x) > 1 else 1) + 0.05
-    return figure.update_xaxes(
-        visible=False, range=[x.min(initial=0) - margin, x.max(initial=0) + margin]
-    ).update_yaxes(visible=False)
+    factors = net.factors
+    children = {scope[-1] for scope, table in factors if scope and np.allclose(table.sum(axis=-1), 1)}
+    if len(children) == len(factors) == len(net.variables):
+        arrows = nx.empty_graph(net.variables, nx.DiGraph)
+        arrows.add_edges_from((parent, scope[-1]) for scope, _ in factors for parent in scope[:-1])
+        if nx.is_directed_acyclic_graph(arrows):
+            return arrows
+    return net.to_networkx()
 
 
-def node_data(
-    marginals: Mapping[Hashable, Distribution], observed: Collection[Hashable], variables: Collection[Hashable]
-) -> dict[str, Any]:
-    colours, labels, details = [], [], []
-    for variable in variables:
-        d, name = marginals[variable], theme.text(variable)
-        states, chances = d.states[variable], d.to_array()
-        lines = [f"{theme.text(state)}: {chance:.3f}" for state, chance in zip(states[:20], chances, strict=False)]
-        colours.append(float(chances[-1]))
-        labels.append(f"<b>{name}</b><br>{theme.text(states[-1])}: {chances[-1]:.2f}" if len(variables) <= 12 else name)
-        details.append("<br>".join([f"<b>{name}</b>", *lines]))
-    symbols = ["square" if variable in observed else "circle" for variable in variables]
-    return {"marker": {"color": colours, "symbol": symbols}, "text": labels, "hovertext": details}
+def _label(variable: Hashable, marginal: Distribution, num_nodes: int) -> str:
+    name = theme.text(variable, _NAME_LENGTH)
+    if num_nodes > _MOST_WITH_NUMBERS:
+        return name
+    last_state = theme.text(marginal.states[variable][-1], _NAME_LENGTH)
+    return f"<b>{name}</b><br>{last_state}: {marginal.to_array()[-1]:.2f}"
 
 
-def _places(graph: nx.Graph) -> dict[Hashable, Any]:
-    if all(
-        isinstance(node, tuple) and len(node) == 2 and all(isinstance(part, Real) for part in node) for node in graph
-    ):
-        return {node: (node[1], -node[0]) for node in graph}
-    if 2 < len(graph) <= 300 and nx.is_connected(graph):
-        return dict(nx.kamada_kawai_layout(graph))
-    return dict(nx.spring_layout(graph, seed=0, iterations=50 if len(graph) < 500 else 15))
+def _details(variable: Hashable, marginal: Distribution) -> str:
+    pairs = zip(marginal.states[variable][:_MOST_STATES_ON_HOVER], marginal.to_array(), strict=False)
+    return "<br>".join([f"<b>{theme.text(variable)}</b>", *(f"{theme.text(state)}: {p:.3f}" for state, p in pairs)])

@@ -3,6 +3,7 @@
 import html
 from typing import Any
 
+import numpy as np
 import plotly.graph_objects as go
 
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
@@ -24,6 +25,7 @@ _AXIS = {
 # The paper is opaque, so that a figure reads the same on a light or a dark page.
 _TEMPLATE = go.layout.Template(
     layout={
+        "autotypenumbers": "strict",  # a label such as "0110" is no number
         "colorway": COLOURS,
         "paper_bgcolor": "white",
         "plot_bgcolor": "white",
@@ -37,9 +39,13 @@ _TEMPLATE = go.layout.Template(
 )
 
 
-def text(label: Any) -> str:
-    """A user's label as plotly must be given it to show it as it is, not as HTML or TeX."""
-    return html.escape(str(label), quote=False).replace("$", "&#36;")
+def text(label: Any, length: int | None = None) -> str:
+    """A user's label, cut to `length`, as plotly must be given it to show it as it is, not as HTML or TeX."""
+    shown = str(label)
+    if length is not None and len(shown) > length:
+        half = (length - 1) // 2  # numbered names differ at their ends
+        shown = f"{shown[:half]}…{shown[-half:]}"
+    return html.escape(shown, quote=False).replace("$", "&#36;")
 
 
 def colour(number: int) -> str:
@@ -53,3 +59,10 @@ def figure(traces: Any = None, title: str = "", x_title: str = "", y_title: str 
 
 def error_bars(errors: Any) -> dict[str, Any]:
     return {"array": errors, "visible": bool(any(errors)), "thickness": 1, "width": 2, "color": "#555555"}
+
+
+def probability_error_bars(probabilities: np.ndarray, errors: np.ndarray) -> dict[str, Any]:
+    """Cut off at 0 and 1."""
+    above = np.clip(1 - probabilities, 0, errors)
+    below = np.minimum(errors, probabilities)
+    return error_bars(above.tolist()) | {"arrayminus": below.tolist(), "visible": bool(errors.any())}

@@ -131,6 +131,19 @@ def test_the_series_agrees_with_diagonalisation(beta, gamma, size, kind):
     assert quick.fidelity(full) == pytest.approx(1, abs=1e-7)
 
 
+@pytest.mark.parametrize("beta", [1e-3, 1, 8])
+@pytest.mark.parametrize("seed", range(4))
+def test_the_series_serves_any_real_operator(beta, seed, monkeypatch):
+    monkeypatch.delattr("qbmlab.exact.hamiltonian.diagonalise")
+    rng = np.random.default_rng(seed)
+    words = ["XX", "YY", "ZZ", "X", "Z", "XZ", "YZY", "ZZZ"]
+    terms = [(word, rng.choice(8, len(word), replace=False), rng.normal() / 2) for word in words]
+    operator = SparsePauliOp.from_sparse_list(terms, 8)
+    rho, log_z = thermal(operator.to_matrix(), beta)
+    state = ql.gibbs_state(operator, beta)
+    assert np.allclose(state.density_matrix(), rho, rtol=0, atol=1e-11) and state.log_z == pytest.approx(log_z)
+
+
 def test_one_temperature_needs_no_diagonalisation(monkeypatch):
     monkeypatch.delattr("qbmlab.exact.hamiltonian.diagonalise")
     assert "entropy" in repr(ql.gibbs_state(glass(10), 1, 1))

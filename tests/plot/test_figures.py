@@ -48,3 +48,26 @@ def test_marginals_are_stacked_by_variable():
     net = ql.MarkovNetwork({"<b>": ["no", "yes"], "size": 3}, [(["<b>"], [1, 3])])
     first, _, third = ql.plot.distribution(net.marginals({"size": None})).data
     assert first.y == ("&lt;b&gt;", "size") and first.x == pytest.approx([1 / 4, 1 / 3]) and third.y == ("size",)
+
+
+def test_the_state_grid_names_each_variable_under_the_likeliest_states():
+    bqm = glass(6).relabel_variables({0: "<b>"}, inplace=False)
+    figure = ql.plot.state_grid(ql.gibbs_distribution(bqm), top=5)
+    bars, cells = figure.data
+    likeliest = sorted(probabilities(bqm, 1).items(), key=lambda pair: -pair[1])[:5]
+    assert bars.y == pytest.approx([chance for _, chance in likeliest])
+    assert np.transpose(cells.text).tolist() == [["−+"[spin > 0] for spin in state] for state, _ in likeliest]
+    assert figure.layout.yaxis2.ticktext == ("&lt;b&gt;", *"12345")
+
+
+def test_error_bars_stay_between_0_and_1():
+    drawn = ql.gibbs_distribution(THREE, 20).sample(10, seed=0)
+    for figure in (ql.plot.distribution(drawn), ql.plot.state_grid(drawn), ql.plot.energy_levels(THREE, drawn)):
+        heights, errors = np.array(figure.data[0].y), figure.data[0].error_y
+        assert errors.visible and (heights - errors.arrayminus).min() == 0 and (heights + errors.array).max() == 1
+
+
+def test_heat_maps_have_a_colour_scale_beside_them():
+    row = ql.plot.beside(ql.plot.matrix(np.eye(2)), ql.plot.images({"a": [[[0, 0.5]]]}))
+    for heat, axis in zip(row.data, (row.layout.xaxis, row.layout.xaxis2), strict=True):
+        assert heat.showscale is not False and heat.colorbar.x == axis.domain[1] < 1

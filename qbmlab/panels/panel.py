@@ -1,0 +1,166 @@
+"""A panel: controls, and the answer for their values."""
+
+import contextlib
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import plotly.graph_objects as go
+
+from qbmlab.core import checks
+from qbmlab.core.progress import reported_to
+from qbmlab.panels.controls import Clamp, Control
+from qbmlab.panels.diagrams import Diagram
+from qbmlab.panels.view import View
+
+_WORKING = "Working…"
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What a panel shows for one setting of its controls.
+
+    Attributes:
+        text: A line of plain text.
+        figure: Drawn under it.
+        result: Kept as `panel.result`.
+        marginals: For the diagram, the probabilities of each variable's states.
+        errors: Their standard errors, if they are sampled.
+        listing: Text in a fixed font, such as a circuit.
+        disabled: For each control that has no use now, the reason.
+    """
+
+    text: str
+    figure: go.Figure | None = None
+    result: Any = None
+    marginals: Sequence[Sequence[float]] = ()
+    errors: Sequence[Sequence[float]] = ()
+    listing: str = ""
+    disabled: Mapping[str, str] = field(default_factory=dict)
+
+
+class Panel(View):
+    """Controls above their answer. `draw(panel)` reads `panel[name]` and `panel.clamped`, and returns an `Answer`.
+
+    Attributes:
+        controls: Each `Slider` or `Menu` by name. Setting its `value` redraws the panel before it returns.
+        clamps: The same for each variable of the diagram. A `value` of None frees it.
+        text, figure, result: Those of the current answer. While there is none, the last two are None.
+        error: What `draw` raised at the last move, or None. The panel shows it, since JupyterLab would not.
+    """
+
+    def __init__(
+        self, draw: Callable[["Panel"], Answer], controls: Mapping[str, Control], diagram: Diagram | None = None
+    ) -> None:
+        self.controls = dict(controls)
+        states = {} if diagram is None else diagram.states
+        self.clamps = {variable: Clamp(variable, values) for variable, values in states.items()}
+        self._draw = draw
+        self._moving = False
+        self._keep(first := draw(self))  # before the browser hears of the panel, so that an error leaves nothing
+        form = {
+            "controls": [{"name": name, **control.describe()} for name, control in self.controls.items()],
+            "diagram": None if diagram is None else diagram.shape,
+        }
+        super().__init__(form, _for_view(first, self._read_controls()))
+        for control in (*self.controls.values(), *self.clamps.values()):
+            control.observe(self._on_value, "value")
+        self.live.observe(self._on_setting, "setting")
+        self.live.on_msg(self._on_retry)
+
+    def __getitem__(self, name: str) -> Any:
+        return self.controls[name].value
+
+    @property
+    def clamped(self) -> dict[Hashable, Hashable]:
+        return {variable: clamp.value for variable, clamp in self.clamps.items() if clamp.value is not None}
+
+    def redraw(self) -> None:
+        """Answer for the controls as they stand."""
+        setting = self._read_controls()
+        try:
+            self._moving = True
+            with self.live.hold_sync():
+                self.live.setting = setting
+                self.live.activity = _WORKING
+            with reported_to(self._show_progress):
+                self._show(self._draw(self), setting)
+        except Exception as error:
+            self._show_failure(error, setting)
+        except KeyboardInterrupt as stop:
+            self._show_failure(stop, setting)
+            raise
+        finally:
+            self._moving = False
+
+    def _on_value(self, _: object) -> None:
+        if not self._moving:
+            self.redraw()
+
+    def _on_setting(self, change: Any) -> None:
+        """A move in the browser. ipywidgets holds back all but the last of those made while the kernel is busy."""
+        if self._moving:
+            return
+        try:
+            self._moving = True
+            self._set_controls(change["new"])
+        finally:
+            self._moving = False
+            self._on_retry()
+
+    def _on_retry(self, *_: object) -> None:
+        with contextlib.suppress(KeyboardInterrupt):  # there is no cell to stop
+            self.redraw()
+
+    def _read_controls(self) -> dict[str, Any]:
+        return {
+            "controls": {name: control.position for name, control in self.controls.items()},
+            "clamps": {str(k): clamp.position - 1 for k, clamp in enumerate(self.clamps.values()) if clamp.position},
+        }
+
+    def _set_controls(self, setting: dict[str, Any]) -> None:
+        for name, control in self.controls.items():
+            control.position = setting["controls"][name]
+        for k, clamp in enumerate(self.clamps.values()):
+            clamp.position = setting["clamps"].get(str(k), -1) + 1
+
+    def _show_progress(self, line: str) -> None:
+        self.live.activity = line or _WORKING
+
+    def _keep(self, answer: Answer, error: BaseException | None = None) -> None:
+        self.text = answer.text
+        self.figure = answer.figure
+        self.result = answer.result
+        self.error = error
+
+    def _show(self, answer: Answer, setting: dict[str, Any]) -> None:
+        self._keep(answer)
+        with self.live.hold_sync():
+            self.live.answer = _for_view(answer, setting)
+            self.live.failure = {}
+            self.live.activity = ""
+
+    def _show_failure(self, error: BaseException, setting: dict[str, Any]) -> None:
+        stopped = isinstance(error, KeyboardInterrupt)
+        conflict = error.conflict if isinstance(error, checks.ImpossibleEvidenceError) else {}
+        self._keep(Answer("Stopped." if stopped else f"{type(error).__name__}: {error}."), error)
+        with self.live.hold_sync():
+            self.live.failure = {
+                "setting": setting,
+                "text": self.text,
+                "stopped": stopped,
+                "conflict": [k for k, variable in enumerate(self.clamps) if variable in conflict],
+            }
+            self.live.activity = ""
+
+
+def _for_view(answer: Answer, setting: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "setting": setting,
+        "text": answer.text,
+        "figure": None if answer.figure is None else answer.figure.to_json(validate=False),
+        "marginals": answer.marginals,
+        "errors": answer.errors,
+        "listing": answer.listing,
+        "disabled": dict(answer.disabled),
+    }

@@ -1,0 +1,109 @@
+"""The view in real JupyterLab, when the kernel is busy or gone and when the page changes."""
+
+import nbformat
+from playwright.sync_api import expect
+
+from qbmlab.panels.view import HINT
+from tests.panels.drawn import drawn, eventually, type_value
+from tests.panels.jupyterlab import PATIENCE_MS
+
+# A panel that answers only while the file "gate" exists, and shows a progress bar until then.
+GATED = """
+import pathlib, time, qbmlab as ql
+from qbmlab.core.progress import Progress
+
+asked, gate = [], pathlib.Path("gate")
+gate.touch()
+
+def wait_for_gate():
+    with Progress("Thinking") as progress:
+        progress.expect(60)
+        while not gate.exists():
+            time.sleep(0.01)
+
+def draw(panel):
+    asked.append((panel["x"], panel["y"]))
+    wait_for_gate()
+    return ql.panels.Answer(f"sum {panel['x'] + panel['y']:g}", ql.plot.curves([0, 1], {"": [0, panel["x"]]}))
+
+panel = ql.panels.Panel(draw, {name: ql.panels.Slider(name, 1, 0, 10) for name in "xy"})
+panel
+"""
+
+
+def says(status, *, faded):
+    def check(seen):
+        assert seen.status.startswith(status) and seen.faded == faded
+
+    return check
+
+
+def test_overtaken_moves_are_dropped_and_an_old_answer_never_passes_as_current(lab):
+    with lab.open(cells=[GATED]) as notebook:
+        notebook.run_all()
+        panel, gate = notebook.panel(0), notebook.path.with_name("gate")
+        eventually(panel, says("sum 2", faded=False))
+
+        gate.unlink()
+        for name, value in [("x", 2), ("y", 3), ("x", 4), ("y", 5), ("x", 60)]:
+            type_value(panel, name, value)
+        eventually(panel, says("Thinking", faded=True))
+        gate.touch()
+        eventually(panel, says("sum 65", faded=False))
+        notebook.run("assert asked == [(1, 1), (2, 1), (60, 5)], asked")
+
+        gate.unlink()
+        notebook.run("wait_for_gate()", wait=False)  # the kernel is busy with something else
+        type_value(panel, "x", 7)
+        eventually(panel, says("Waiting for the kernel", faded=True))
+        gate.touch()
+        eventually(panel, says("sum 12", faded=False))
+
+        type_value(panel, "x", "1,5")
+        notebook.run("panel.controls['y'].value = 0.25")
+        eventually(panel, says("sum 7.25", faded=False))
+        assert drawn(panel).controls == {"x": "7", "y": "0.25"}
+
+
+def test_a_panel_works_although_its_script_loads_after_anywidget_has_given_up(lab):
+    with lab.open(cells=[GATED]) as notebook:
+        notebook.page.evaluate("() => { AbortSignal.timeout = AbortSignal.timeout.bind(AbortSignal, 0) }")
+        notebook.run_all()
+        panel = notebook.panel(0)
+        type_value(panel, "x", 5)
+        eventually(panel, says("sum 6", faded=False))
+
+
+def test_a_figure_follows_the_width_of_its_cell(lab):
+    with lab.open(cells=[GATED]) as notebook:
+        notebook.run_all()
+        panel = notebook.panel(0)
+        for width in (1900, 800, 1440):
+            notebook.page.set_viewport_size({"width": width, "height": 1000})
+            fits = """panel => {
+                const [figure, cell] = [panel.querySelector('.main-svg'), panel.closest('.jp-OutputArea-child')];
+                const spare = cell.getBoundingClientRect().right - figure?.getBoundingClientRect().right;
+                return spare >= 0 && spare < 10 && cell.getBoundingClientRect().right < innerWidth;
+            }"""
+            notebook.page.wait_for_function(fits, arg=panel.element_handle())
+
+
+def test_a_saved_notebook_reopens_with_a_hint_and_no_error(lab):
+    with lab.open(cells=[GATED, "for _ in range(5): wait_for_gate()"]) as notebook:
+        notebook.run_all()
+        notebook.panel(0)
+        notebook.command("docmanager:save")
+    assert notebook.path.stat().st_size < 10_000
+    untrusted = nbformat.read(notebook.path, as_version=4)  # as a colleague gets it: an edit voids the signature
+    untrusted.cells[1].source += " "
+    nbformat.write(untrusted, notebook.path.with_name("untrusted.ipynb"))
+
+    for name in (notebook.path.name, "untrusted.ipynb"):
+        with lab.open(name) as reopened:
+            outputs = reopened.page.locator(".jp-Cell-outputArea")
+            expect(outputs.first).to_contain_text(HINT, timeout=PATIENCE_MS)
+            reopened.page.wait_for_timeout(3000)  # JupyterLab looks for a widget for two seconds
+            assert [text.strip() for text in outputs.all_inner_texts()] == [HINT, ""]
+            assert outputs.last.bounding_box()["height"] < 30
+            reopened.run_all()
+            eventually(reopened.panel(0), says("sum 2", faded=False))
