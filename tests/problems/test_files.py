@@ -1,4 +1,5 @@
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -84,3 +85,8 @@ def test_noise_gives_a_model_or_a_clear_error(read, text, format):
 
 def test_a_bias_keeps_its_bits(read):
     assert read("0 0 -0.3841300947500583", "ising").linear[0] == -0.3841300947500583
+
+
+def test_the_shipped_example_has_its_planted_cut():
+    problem = ql.read_instance(Path(__file__).parents[2] / "data/planted_200.maxcut", format="maxcut")
+    assert -ql.ParallelTemperingSampler().sample(problem.bqm, num_reads=8, seed=0).first.energy == 270
