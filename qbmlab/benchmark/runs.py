@@ -8,6 +8,7 @@ import numpy as np
 
 from qbmlab.core import checks
 from qbmlab.core.model import index_of, read_model
+from qbmlab.core.progress import reported_to
 from qbmlab.core.runtime import serial_libraries, threads
 from qbmlab.montecarlo.couplings import energies
 
@@ -49,7 +50,7 @@ class Outcome(NamedTuple):
 
 def perform(job: Job) -> Outcome:
     try:
-        with threads(1), serial_libraries:
+        with threads(1), serial_libraries, reported_to(lambda _: None):  # the campaign has the one bar
             return _perform(job)
     except Exception as error:
         return Outcome.failed(error)

@@ -21,7 +21,7 @@ class ConvergenceError(ValueError, RuntimeError):
 
 
 class ImpossibleEvidenceError(ValueError):
-    """The evidence has probability zero. `conflict` is a smallest part of it that is impossible by itself."""
+    """The evidence has probability zero. `conflict` is the smallest part found that is impossible by itself."""
 
     def __init__(self, message: str = "", conflict: Mapping[Hashable, Hashable] | None = None) -> None:
         super().__init__(message)

@@ -90,7 +90,7 @@ class Distribution:
         logs, codes = self._outcomes.matching(fixed)
         total = float(log_sum(logs)) if logs.size else -math.inf
         if total <= floor:
-            reason = "has probability zero" if total == -math.inf else "is too unlikely to resolve in float64"
+            reason = "has probability zero" if total == -math.inf else "is too unlikely to resolve from rounding"
             raise ValueError(f"the evidence {dict(evidence)!r} {'was never drawn' if self.num_samples else reason}")
         free = {k: named for k, named in enumerate(self.states.items()) if k not in fixed}
         codes = None if codes is None else codes[:, list(free)]

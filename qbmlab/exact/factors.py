@@ -51,6 +51,12 @@ class Factors(NamedTuple):
         steps = np.maximum(states, 0)[self.scopes.variables] * self.scopes.strides
         return self.scopes.offsets[:-1] + np.diff(np.append(0, np.cumsum(steps))[self.scopes.starts])
 
+    def observed_zeros(self, observed: np.ndarray) -> np.ndarray:
+        """For each table: are all its variables observed, at an entry of weight zero?"""
+        corner = self.corner(observed)
+        num_free = np.bincount(self.owners, observed[self.scopes.variables] == FREE, len(corner))
+        return (num_free == 0) & np.isinf(self.logs[corner])
+
     def log_weights(self, rows: np.ndarray) -> np.ndarray:
         totals = np.zeros(len(rows))
         _log_weights(self.scopes, self.logs, np.ascontiguousarray(rows), totals)

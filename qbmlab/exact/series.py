@@ -105,7 +105,7 @@ def _terms(exponent: float) -> int:
 def _coefficients(exponent: float, dtype: DTypeLike) -> np.ndarray:
     """Of e^(−exponent (1 + x)) in Chebyshev polynomials, down to what `dtype` can resolve."""
     terms = 2 * ive(np.arange(_terms(exponent)), exponent)
-    terms = terms[terms > (1e-17 if dtype is np.float64 else 1e-7)]
+    terms = terms[terms > (1e-17 if np.dtype(dtype) == np.float64 else 1e-7)]
     terms[0] /= 2
     terms[1::2] *= -1
     return terms

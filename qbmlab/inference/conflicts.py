@@ -24,15 +24,16 @@ def smallest_conflict(factors: Factors, observed: np.ndarray) -> list[int]:
     """The variables of a smallest conflict in impossible evidence; none if the network itself is impossible.
 
     Where the search runs out of effort, it is a conflict with nothing to spare. Where the network's zeros are too
-    entangled to search at all, it is the whole evidence.
+    entangled to search at all, it is the variables of a factor that the evidence makes zero, or the whole evidence.
     """
     seen = np.flatnonzero(observed != FREE).tolist()
     if not seen:
         return []
+    plain_conflict = _scope_at_zero(factors, observed) or seen
     try:
         support = _Support(factors, observed)
     except checks.TooLargeError:
-        return seen
+        return plain_conflict
     corrections: list[list[int]] = []
     with Progress("Looking for the conflict in the evidence") as progress:
         for _ in range(_MOST_CORRECTIONS):
@@ -42,7 +43,17 @@ def smallest_conflict(factors: Factors, observed: np.ndarray) -> list[int]:
                 return suspects
             corrections.append(correction)
             progress.advance()
-        return _irreducible(support, [], seen)
+        return _irreducible(support, [], plain_conflict)
+
+
+def _scope_at_zero(factors: Factors, observed: np.ndarray) -> list[int]:
+    """The variables of a smallest factor that is wholly observed, at a zero; none if there is no such factor."""
+    starts, variables, _, _ = factors.scopes
+    ruled_out = np.flatnonzero(factors.observed_zeros(observed))
+    if not len(ruled_out):
+        return []
+    smallest = ruled_out[np.diff(starts)[ruled_out].argmin()]
+    return np.unique(variables[starts[smallest] : starts[smallest + 1]]).tolist()
 
 
 class _Support:

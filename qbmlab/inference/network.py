@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 Evidence = Mapping[Hashable, Hashable] | None
 _FORMAT_VERSION, _PLANS_KEPT = 1, 16
+_MOST_NAMED = 12  # observations, in an error
 _INSTEAD = "sample instead: pass method='gibbs', or sampler=BoltzmannSampler() for an Ising model"
 
 
@@ -277,7 +278,9 @@ class MarkovNetwork:
         if not culprits:
             return checks.ImpossibleEvidenceError("the network is impossible: its factors give every state weight zero")
         conflict = {self.variables[k]: self._states[self.variables[k]][observed[k]] for k in culprits}
-        message = f"the evidence is impossible: {conflict} has probability zero"
+        named = dict(itertools.islice(conflict.items(), _MOST_NAMED))
+        others = f" with {len(conflict) - len(named)} more observations" if len(conflict) > len(named) else ""
+        message = f"the evidence is impossible: {named}{others} has probability zero"
         return checks.ImpossibleEvidenceError(message, conflict)
 
     def _ising(self, observed: np.ndarray, labels: Sequence[Hashable] | None) -> dimod.BinaryQuadraticModel:

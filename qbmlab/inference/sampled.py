@@ -17,9 +17,7 @@ from qbmlab.samplers.temperature import Thermostat
 def with_forced_states(factors: Factors, observed: np.ndarray) -> np.ndarray:
     """The evidence with one-state variables added to it, unless a factor on those alone rules it out."""
     observed = np.where(factors.sizes == 1, 0, observed)
-    corner = factors.corner(observed)
-    settled = np.bincount(factors.owners, observed[factors.scopes.variables] == FREE, len(corner)) == 0
-    if np.isinf(factors.logs[corner[settled]]).any():
+    if factors.observed_zeros(observed).any():
         raise checks.ImpossibleEvidenceError
     return observed
 

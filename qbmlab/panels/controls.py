@@ -48,7 +48,15 @@ class Slider(Control):
     def __init__(self, label: str, value: float, min: float, max: float, *, log: bool = False) -> None:
         self.log = log
         super().__init__(label, value)
-        self.min, *_, self.max = sorted([self.checked(min), self.value, self.checked(max)])
+        self._track = sorted([self.checked(min), self.value, self.checked(max)])
+
+    @property
+    def min(self) -> float:
+        return self._track[0]
+
+    @property
+    def max(self) -> float:
+        return self._track[-1]
 
     def checked(self, value: Any) -> float:
         return checks.number(self.label, value, minimum=0 if self.log else -math.inf, strict=True)
@@ -71,7 +79,7 @@ class Menu(Control):
         return {"label": self.label, "options": [str(option) for option in self.options]}
 
     @property
-    def position(self) -> int:
+    def position(self) -> Any:
         return self.options.index(self.value)
 
     @position.setter
@@ -83,4 +91,12 @@ class Clamp(Menu):
     """A variable's state, or None while it is free."""
 
     def __init__(self, variable: Hashable, states: Iterable[Hashable]) -> None:
-        super().__init__(str(variable), None, [None, *states])
+        super().__init__(str(variable), None, [*states, None])
+
+    @property
+    def position(self) -> int | None:
+        return None if self.value is None else self.options.index(self.value)
+
+    @position.setter
+    def position(self, position: int | None) -> None:
+        self.value = None if position is None else self.options[position]

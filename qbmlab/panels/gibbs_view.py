@@ -42,12 +42,13 @@ def gibbs(
 
     def draw(panel: Panel) -> Answer:
         fields = dict(zip(variables, panel["gamma"] * profile, strict=True))
+        excess = len(variables) - len(panel.clamped) - MOST_QUBITS
+        too_many = f"Γ needs {MOST_QUBITS} free spins or fewer: clamp {excess} more"
+        if excess > 0 and any(field for variable, field in fields.items() if variable not in panel.clamped):
+            raise checks.TooLargeError(f"{too_many}, or set Γ to 0")
         exact = model.gibbs_distribution(1 / panel["temperature"], fields, panel.clamped)
         sampled = exact.sample(round(panel["samples"]), seed=int(rng.integers(2**63)))
-        excess = len(exact.variables) - MOST_QUBITS
-        disabled = {}
-        if excess > 0 and not panel["gamma"]:
-            disabled["gamma"] = f"Γ needs {MOST_QUBITS} free spins or fewer: clamp {excess} more."
+        disabled = {"gamma": f"{too_many}."} if excess > 0 and not panel["gamma"] else {}
         return Answer(
             f"Entropy of the measured spins {exact.entropy:.3f} nats. "
             f"KL(sampled ‖ exact) {sampled.kl(exact):.2g} from {sampled.num_samples:,.0f} samples.",

@@ -56,7 +56,7 @@ class Panel(View):
         states = {} if diagram is None else diagram.states
         self.clamps = {variable: Clamp(variable, values) for variable, values in states.items()}
         self._draw = draw
-        self._moving = False
+        self._heard = 0
         self._keep(first := draw(self))  # before the browser hears of the panel, so that an error leaves nothing
         form = {
             "controls": [{"name": name, **control.describe()} for name, control in self.controls.items()],
@@ -65,7 +65,7 @@ class Panel(View):
         super().__init__(form, _for_view(first, self._read_controls()))
         for control in (*self.controls.values(), *self.clamps.values()):
             control.observe(self._on_value, "value")
-        self.live.observe(self._on_setting, "setting")
+        self.live.observe(self._on_moves, "moves")
         self.live.on_msg(self._on_retry)
 
     def __getitem__(self, name: str) -> Any:
@@ -77,52 +77,53 @@ class Panel(View):
 
     def redraw(self) -> None:
         """Answer for the controls as they stand."""
-        setting = self._read_controls()
         try:
-            self._moving = True
-            with self.live.hold_sync():
-                self.live.setting = setting
-                self.live.activity = _WORKING
+            self._start_work()
             with reported_to(self._show_progress):
-                self._show(self._draw(self), setting)
+                self._show(self._draw(self))
         except Exception as error:
-            self._show_failure(error, setting)
+            self._show_failure(error)
         except KeyboardInterrupt as stop:
-            self._show_failure(stop, setting)
+            self.live.stops += 1
+            self._show_failure(stop)
             raise
-        finally:
-            self._moving = False
 
     def _on_value(self, _: object) -> None:
-        if not self._moving:
+        if self._read_controls() != self.live.setting:
             self.redraw()
 
-    def _on_setting(self, change: Any) -> None:
-        """A move in the browser. ipywidgets holds back all but the last of those made while the kernel is busy."""
-        if self._moving:
+    def _on_moves(self, change: Any) -> None:
+        """ipywidgets holds back all but the last change made while the kernel is busy, which drops overtaken moves."""
+        moves = [move for move in change["new"] if move["serial"] > self._heard]
+        if not moves:
             return
-        try:
-            self._moving = True
-            self._set_controls(change["new"])
-        finally:
-            self._moving = False
-            self._on_retry()
+        clamps = list(self.clamps.values())
+        with contextlib.ExitStack() as observers_wait:  # they should find the new answer
+            for move in moves:
+                is_clamp = move["part"] == "clamps"
+                control = clamps[int(move["key"])] if is_clamp else self.controls[move["key"]]
+                observers_wait.enter_context(control.hold_trait_notifications())
+                control.position = move["position"]
+            self._heard = moves[-1]["serial"]
+            if moves[-1]["stops"] < self.live.stops:
+                self._start_work()
+                self._show_failure(KeyboardInterrupt())
+            else:
+                self._on_retry()
 
     def _on_retry(self, *_: object) -> None:
         with contextlib.suppress(KeyboardInterrupt):  # there is no cell to stop
             self.redraw()
 
     def _read_controls(self) -> dict[str, Any]:
-        return {
-            "controls": {name: control.position for name, control in self.controls.items()},
-            "clamps": {str(k): clamp.position - 1 for k, clamp in enumerate(self.clamps.values()) if clamp.position},
-        }
+        clamps = {str(k): clamp.position for k, clamp in enumerate(self.clamps.values()) if clamp.value is not None}
+        return {"controls": {name: control.position for name, control in self.controls.items()}, "clamps": clamps}
 
-    def _set_controls(self, setting: dict[str, Any]) -> None:
-        for name, control in self.controls.items():
-            control.position = setting["controls"][name]
-        for k, clamp in enumerate(self.clamps.values()):
-            clamp.position = setting["clamps"].get(str(k), -1) + 1
+    def _start_work(self) -> None:
+        with self.live.hold_sync():
+            self.live.setting = self._read_controls()
+            self.live.heard = self._heard
+            self.live.activity = _WORKING
 
     def _show_progress(self, line: str) -> None:
         self.live.activity = line or _WORKING
@@ -133,20 +134,20 @@ class Panel(View):
         self.result = answer.result
         self.error = error
 
-    def _show(self, answer: Answer, setting: dict[str, Any]) -> None:
+    def _show(self, answer: Answer) -> None:
         self._keep(answer)
         with self.live.hold_sync():
-            self.live.answer = _for_view(answer, setting)
+            self.live.answer = _for_view(answer, self.live.setting)
             self.live.failure = {}
             self.live.activity = ""
 
-    def _show_failure(self, error: BaseException, setting: dict[str, Any]) -> None:
+    def _show_failure(self, error: BaseException) -> None:
         stopped = isinstance(error, KeyboardInterrupt)
         conflict = error.conflict if isinstance(error, checks.ImpossibleEvidenceError) else {}
         self._keep(Answer("Stopped." if stopped else f"{type(error).__name__}: {error}."), error)
         with self.live.hold_sync():
             self.live.failure = {
-                "setting": setting,
+                "setting": self.live.setting,
                 "text": self.text,
                 "stopped": stopped,
                 "conflict": [k for k, variable in enumerate(self.clamps) if variable in conflict],

@@ -31,7 +31,10 @@ def budget(sticker: Any) -> Panel:
         figure.add_shape(
             type="line", x0=nearest, x1=nearest, y0=0, y1=1, yref="paper", line={"color": theme.INK, "dash": "dot"}
         )
-        return Answer(f"At {nearest:.3g}: {scores}. Use {advice or 'the defaults'}.", figure, result=setting)
+        return Answer(
+            f"At the nearest budget, {nearest:.3g}: {scores}. Use {advice or 'the defaults'}.", figure, result=setting
+        )
 
-    middle = budgets[len(budgets) // 2]
-    return Panel(draw, {"budget": Slider("budget", middle, budgets[0], max(budgets[-1], 2 * budgets[0]), log=True)})
+    middle = float(f"{budgets[len(budgets) // 2]:.3g}")
+    slider = Slider(f"budget ({sticker.resource})", middle, budgets[0], max(budgets[-1], 2 * budgets[0]), log=True)
+    return Panel(draw, {"budget": slider})

@@ -9,7 +9,7 @@ import traitlets
 from IPython.display import display
 from plotly.offline import get_plotlyjs
 
-HINT = "This panel needs its kernel. Run the cell to bring it back."
+HINT = "This panel needs its kernel. Run the cell to bring it back, or wait if the kernel is busy."
 _SCRIPTS = ["elements.js", "controls.js", "edges.js", "spins.js", "boxes.js", "figure.js", "panel.js"]
 
 
@@ -21,15 +21,21 @@ class LiveState(ipywidgets.Widget):
     """All that changes in a view.
 
     Each trait is a whole state, never a change to one, so a page that is reloaded or slow draws the same as any other.
-    The browser itself compares `setting` with the one that `answer` is for, and so marks an old answer even while the
-    kernel is busy, or gone.
+    The browser itself compares its controls with the setting that `answer` is for, and so marks an old answer even
+    while the kernel is busy, or gone.
 
     These are not traits of the `View`, because an anywidget whose script takes over two seconds to load, as it can
     on a busy machine, drops every later message from the kernel.
     """
 
-    # The position of each control and of each clamp in use. It is the one trait that the browser sets.
+    # The position of each control and of each clamp in use, in the kernel.
     setting = traitlets.Dict().tag(sync=True)
+    # The one trait that the browser sets: the user's latest move of each control or clamp, with rising serial numbers.
+    moves = traitlets.List(traitlets.Dict()).tag(sync=True)
+    # The last serial number that `setting` includes. The browser lays any later moves over it.
+    heard = traitlets.Int().tag(sync=True)
+    # How often Stop was pressed. A move carries the number that it saw, so that Stop ends queued moves too.
+    stops = traitlets.Int().tag(sync=True)
     # All that there is to draw, with the setting that it is for.
     answer = traitlets.Dict().tag(sync=True)
     # Why the latest setting has no answer, with that setting; or empty.

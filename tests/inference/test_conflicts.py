@@ -55,7 +55,7 @@ def test_among_hundreds_of_conflicts_one_is_named_with_nothing_to_spare():
         assert len(conflict) == 4 and len({k // 4 for k in conflict}) == 1
 
 
-def test_where_the_zeros_are_too_entangled_the_whole_evidence_is_named():
+def test_where_the_zeros_are_too_entangled_to_search_a_factor_at_zero_is_named():
     at_most_one = [(pair, [1, 1, 1, 0]) for pair in itertools.combinations(range(40), 2)]
-    evidence = {k: int(k < 2) for k in range(40)}
-    assert conflict_in(ql.MarkovNetwork(dict.fromkeys(range(40), 2), at_most_one), evidence) == evidence
+    evidence = {k: int(k in (3, 7)) for k in range(40)}
+    assert conflict_in(ql.MarkovNetwork(dict.fromkeys(range(40), 2), at_most_one), evidence) == {3: 1, 7: 1}

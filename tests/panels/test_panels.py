@@ -106,6 +106,14 @@ def test_stop_ends_the_cell_that_moved_a_control():
     assert panel.result is None and panel.live.failure["stopped"] and not panel.live.activity
 
 
+def test_an_observer_of_a_move_in_the_browser_finds_the_new_answer():
+    panel, seen = ql.panels.gibbs(THREE), []
+    panel.controls["temperature"].observe(lambda _: seen.append(panel.result[1, -1, -1]), "value")
+    move = {"part": "controls", "key": "temperature", "position": 0.5, "serial": 1, "stops": 0}
+    panel.live.set_state({"moves": [move]})
+    assert seen == pytest.approx([0.947608], abs=1e-6)
+
+
 def test_controls_refuse_bad_values_and_link_to_widgets():
     panel = ql.panels.gibbs(THREE)
     for control, value in [(panel.controls["temperature"], 0), (panel.controls["gamma"], "1"), (panel.clamps["a"], 0)]:

@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from qbmlab.panels.view import HINT
 from tests.panels.drawn import drawn, eventually, type_value
-from tests.panels.jupyterlab import PATIENCE_MS
+from tests.panels.jupyterlab import PATIENCE_MS, SESSION
 
 # A panel that answers only while the file "gate" exists, and shows a progress bar until then.
 GATED = """
@@ -59,6 +59,21 @@ def test_overtaken_moves_are_dropped_and_an_old_answer_never_passes_as_current(l
         gate.touch()
         eventually(panel, says("sum 12", faded=False))
 
+        gate.unlink()
+        notebook.run("wait_for_gate(); panel.controls['y'].value = 6", wait=False)
+        type_value(panel, "x", 3)  # neither move undoes the other
+        gate.touch()
+        eventually(panel, says("sum 9", faded=False))
+
+        gate.unlink()
+        type_value(panel, "x", 8)
+        type_value(panel, "x", 7)
+        eventually(panel, says("Thinking", faded=True))
+        notebook.command("notebook:interrupt-kernel")  # it ends the queued move too
+        eventually(panel, says("Stopped", faded=True))
+        notebook.run("assert asked[-1] == (8, 6) and panel['x'] == 7 and panel.result is None")
+        gate.touch()
+
         type_value(panel, "x", "1,5")
         notebook.run("panel.controls['y'].value = 0.25")
         eventually(panel, says("sum 7.25", faded=False))
@@ -72,6 +87,18 @@ def test_a_panel_works_although_its_script_loads_after_anywidget_has_given_up(la
         panel = notebook.panel(0)
         type_value(panel, "x", 5)
         eventually(panel, says("sum 6", faded=False))
+
+
+def test_keys_move_a_slider_and_a_restart_marks_the_panel(lab):
+    with lab.open(cells=[GATED]) as notebook:
+        notebook.run_all()
+        panel = notebook.panel(0)
+        panel.locator("[data-name='x'] .qbm-track").click()
+        for key in ["End", *["ArrowLeft"] * 12, "x"]:  # the last would cut the cell
+            notebook.page.keyboard.press(key)
+        eventually(panel, says("sum 10", faded=False))
+        notebook.page.evaluate(f"{SESSION}.restartKernel()")
+        eventually(panel, says("The kernel has restarted", faded=True))
 
 
 def test_a_figure_follows_the_width_of_its_cell(lab):

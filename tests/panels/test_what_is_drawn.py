@@ -26,7 +26,7 @@ garden = ql.MarkovNetwork.from_conditionals(
     },
 )
 reads = pd.DataFrame({"instance": np.arange(600) % 3, "energy": -np.random.default_rng(0).random(600), "resource": 1})
-sticker = ql.window_sticker(reads, budgets=[1, 10, 100], strategies=["fixed"], seed=0)
+sticker = ql.window_sticker(reads, budgets=[1, 4, 100], strategies=["fixed"], seed=0)
 """
 MODELS = {}
 exec(SETUP, MODELS)
@@ -145,7 +145,11 @@ def use_budget(panel):
     drag_to(panel, "budget", 0)
 
     def check(seen):
-        assert not seen.faded and seen.status.startswith("At 1: fixed") and seen.log_marks == approx([1], rel=0.05)
+        assert (
+            not seen.faded
+            and seen.status.startswith("At the nearest budget, 1: fixed")
+            and seen.log_marks == approx([1], rel=0.05)
+        )
         assert seen.curve_ends[-1] == approx(MODELS["sticker"].profiles["score"].iloc[-1], abs=PIXEL)
 
     return check
@@ -162,11 +166,11 @@ def use_training_curve(panel):
 
 # Each panel's code, a user's session with it, and a control to stop it on.
 PANELS = {
-    "gibbs(spin, beta=1 / 3)": (use_gibbs, "samples"),
-    "gibbs(binary)": (use_binary_gibbs, "samples"),
+    "gibbs(spin, beta=1 / 3)": (use_gibbs, "temperature"),
+    "gibbs(binary)": (use_binary_gibbs, "temperature"),
     "thermalization(binary)": (use_circuit, "temperature"),
     "network(garden)": (use_network, "temperature"),
-    "anneal(triangle)": (use_anneal, "time_ns"),
+    "anneal(triangle.binary)": (use_anneal, "temperature_mk"),
     "qbm(num_qubits=4)": (use_qbm, "gamma"),
     "budget(sticker)": (use_budget, "budget"),
     "training_curve()": (use_training_curve, None),
@@ -207,6 +211,13 @@ def stopped_and_redrawn(notebook, cell):
     panel.get_by_text("redraw").click()
 
 
+def differs_from(before):
+    def check(seen):
+        assert not seen.faded and (seen.status, seen.beliefs) != (before.status, before.beliefs)
+
+    return check
+
+
 @pytest.mark.parametrize("slowdown", [1, 4])
 def test_every_panel_draws_the_truth_after_moves_a_reload_and_stop(lab, slowdown):
     with lab.open(cells=CELLS, dark=slowdown > 1) as notebook:
@@ -223,11 +234,15 @@ def test_every_panel_draws_the_truth_after_moves_a_reload_and_stop(lab, slowdown
 
         for cell, (_, control) in enumerate(PANELS.values(), start=1):
             panel = notebook.panel(cell)
-            with stopped_and_redrawn(notebook, cell):
-                if control is None:
+            if control is None:
+                with stopped_and_redrawn(notebook, cell):
                     notebook.run(f"panels[{cell}].redraw()", wait=False)
-                else:
-                    type_value(panel, control, float(drawn(panel).controls[control]) * (1 + 1e-5))
+            else:
+                before = drawn(panel)
+                type_value(panel, control, 4 * float(before.controls[control]))
+                eventually(panel, differs_from(before))
+                with stopped_and_redrawn(notebook, cell):
+                    type_value(panel, control, before.controls[control])
             eventually(panel, checks[cell])
         assert all(url.removeprefix("blob:").startswith((lab.address, "data:")) for url in notebook.requests)
 
@@ -239,6 +254,15 @@ def test_the_first_notebook_runs_and_its_panel_answers_a_click(lab):
         named(panel, "spin", "a").click()
         three = dimod.BQM({"a": 1, "b": 1, "c": 1}, {"ab": 2, "bc": -1}, 0, "SPIN")
         eventually(panel, shows_gibbs_state(three, 3, 0, {"a": 1}))
+
+
+def test_a_sampled_network_shows_its_errors(lab):
+    code = "ql.panels.network(ql.MarkovNetwork.from_bqm(dimod.generators.ran_r(1, 45, seed=0), 0.05), seed=0)"
+    with lab.open(cells=[f"import dimod, qbmlab as ql\n{code}"]) as notebook:
+        notebook.run_all()
+        for states in drawn(notebook.panel(0)).beliefs.values():
+            chance, error = map(float, states["+1"].split("±"))
+            assert error == 0.02 and abs(chance - 0.5) < 0.1  # there are no fields
 
 
 def overlaps(locator):

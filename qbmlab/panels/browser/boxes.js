@@ -2,8 +2,8 @@
 
 const BOX_PITCH = 172; // the least width of a column, in pixels
 
-function boxDiagram({ variables, layouts, edges, directed }, setClamps) {
-  const boxes = variables.map((variable, k) => beliefBox(variable, k, setClamps));
+function boxDiagram({ variables, layouts, edges, directed }, setClamp) {
+  const boxes = variables.map((variable, k) => beliefBox(variable, k, setClamp));
   const nodes = boxes.map((box) => box.element);
   const layer = edgeLayer(edges, nodes, { directed });
   const canvas = html("div", "qbm-canvas qbm-rows", {}, layer.element);
@@ -25,12 +25,12 @@ function boxDiagram({ variables, layouts, edges, directed }, setClamps) {
   return { element, update, search, title: "evidence", emptyText: "none: click a state to observe it" };
 }
 
-function beliefBox({ name, states }, k, setClamps) {
+function beliefBox({ name, states }, k, setClamp) {
   const rows = states.map((state, number) => {
     const bar = html("span", "qbm-bar");
     const value = html("span", "qbm-value");
     const label = html("span", "qbm-state-name", {}, state);
-    const onclick = () => setClamps((clamps) => withClamp(clamps, k, clamps[k] === number ? undefined : number));
+    const onclick = () => setClamp(k, (observed) => (observed === number ? undefined : number));
     return { bar, value, element: html("button", "qbm-state", { onclick }, bar, label, value) };
   });
   const list = html("div", "qbm-states");

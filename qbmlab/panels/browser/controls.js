@@ -28,11 +28,21 @@ function slider({ min, max, log }, move) {
   const stretch = log ? Math.log : (x) => x;
   const shrink = log ? Math.exp : (x) => x;
   const step = (stretch(max) - stretch(min)) / TRACK_STEPS;
-  const valueAt = (place) => Number(shrink(stretch(min) + place * step).toPrecision(3));
+
+  // As round a number as stays within half a step.
+  function valueAt(place) {
+    if (place === 0 || place === TRACK_STEPS) return place ? max : min;
+    const exact = stretch(min) + place * step;
+    const roundings = [2, 3, 4, 6, 9, 15].map((digits) => Number(shrink(exact).toPrecision(digits)));
+    return roundings.find((value) => Math.abs(stretch(value) - exact) < step / 2) ?? shrink(exact);
+  }
 
   const track = html("input", "qbm-track", { type: "range", min: 0, max: TRACK_STEPS });
   const readout = html("input", "qbm-readout", { type: "text", spellcheck: false });
-  const readoutText = (value) => String(Number(value.toPrecision(6)));
+  const readoutText = (value) => {
+    const rounded = Number(value.toPrecision(6));
+    return Math.abs(rounded) < 1e7 ? String(rounded) : rounded.toExponential();
+  };
   let shown;
 
   function show(value) {
@@ -60,17 +70,18 @@ function slider({ min, max, log }, move) {
   return { elements: [track, readout], show };
 }
 
-// `clamps` maps a variable's number to its state's. `setClamps` takes a function that edits a copy of it.
-function clampList(variables, title, emptyText, setClamps) {
+// `clamps` maps a variable's number to its state's.
+function clampList(variables, title, emptyText, setClamp) {
   const chips = html("span", "qbm-chips");
-  const clearAll = html("button", "qbm-button qbm-clear", { onclick: () => setClamps(() => ({})) }, "clear all");
+  const clearAll = html("button", "qbm-button qbm-clear", {}, "clear all");
+  const free = (k) => setClamp(k, () => undefined);
   const element = html("div", "qbm-clamps", {}, html("span", "qbm-label", {}, title), chips, clearAll);
   let shown;
 
   function chip(k, state, inConflict) {
     const { name, states } = variables[k];
     const className = `qbm-button qbm-chip${inConflict ? " qbm-conflict" : ""}`;
-    const onclick = () => setClamps((clamps) => withClamp(clamps, k, undefined));
+    const onclick = () => free(k);
     return html("button", className, { onclick, title: `Free ${name}` }, `${name} = ${states[state]}`);
   }
 
@@ -80,13 +91,8 @@ function clampList(variables, title, emptyText, setClamps) {
     shown = wanted;
     const inUse = Object.entries(clamps).map(([k, state]) => chip(k, state, conflict.includes(Number(k))));
     chips.replaceChildren(...(inUse.length ? inUse : [html("span", "qbm-hint", {}, emptyText)]));
+    clearAll.onclick = () => Object.keys(clamps).forEach(free);
     clearAll.hidden = !inUse.length;
   }
   return { element, update };
-}
-
-function withClamp(clamps, k, state) {
-  const changed = { ...clamps, [k]: state };
-  if (state === undefined) delete changed[k];
-  return changed;
 }

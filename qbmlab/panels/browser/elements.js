@@ -3,6 +3,8 @@
 function html(tag, className, properties = {}, ...children) {
   const element = Object.assign(document.createElement(tag), { className, ...properties });
   element.append(...children);
+  // Keys pressed on a control are not JupyterLab's commands.
+  if (element.matches("button, input, select")) element.dataset.lmSuppressShortcuts = "true";
   return element;
 }
 
@@ -14,8 +16,19 @@ function svg(tag, attributes = {}) {
 
 // A variable's name, which breaks after an underscore sooner than inside a word or a number.
 function nameLabel(name) {
-  const parts = name.split(/(?<=_)/).flatMap((part) => [part, document.createElement("wbr")]);
-  return html("div", "qbm-name", {}, ...parts);
+  return html("div", "qbm-name", {}, ...breakable(name));
+}
+
+function breakable(name) {
+  return name.split(/(?<=_)/).flatMap((part) => [part, document.createElement("wbr")]);
+}
+
+// Drops letters from the middle of a label's name until it fits.
+function fitName(label, name) {
+  label.replaceChildren(...breakable(name));
+  for (let half = Math.min(name.length >> 1, 15); half > 1 && label.scrollHeight > label.clientHeight + 2; half--) {
+    label.replaceChildren(...breakable(`${name.slice(0, half)}…${name.slice(-half)}`));
+  }
 }
 
 function setText(element, text) {

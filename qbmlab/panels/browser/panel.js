@@ -1,7 +1,8 @@
 // The view: a function of the LiveState that ../view.py describes.
 
 const GRACE_MS = 120; // a quicker answer needs no sign that it was awaited
-const WAITING = "Waiting for the kernel. If it has restarted, run this cell again.";
+const WAITING = "Waiting for the kernel.";
+const GONE = "The kernel has restarted or shut down. Run this cell again.";
 
 async function render({ model, el }) {
   const linked = (trait) => model.widget_manager.get_model(model.get(trait).replace("IPY_MODEL_", ""));
@@ -9,17 +10,19 @@ async function render({ model, el }) {
   const Plotly = await loadPlotly(await linked("plotly"));
   const form = model.get("form");
 
-  function move(part, edit) {
-    const setting = live.get("setting");
-    live.set("setting", { ...setting, [part]: edit(setting[part]) });
+  function move(part, key, position) {
+    const others = unheardMoves(live).filter((each) => each.part !== part || each.key !== key);
+    const serial = 1 + Math.max(live.get("heard"), live.get("moves").at(-1)?.serial ?? 0);
+    live.set("moves", [...others, { part, key, position, serial, stops: live.get("stops") }]);
     live.save_changes();
   }
-  const setClamps = (edit) => move("clamps", edit);
-  const setControl = (name) => (position) => move("controls", (all) => ({ ...all, [name]: position }));
+  const setControl = (name) => (position) => move("controls", name, position);
+  // `choose` gets the number of the variable's state, or undefined if it is free, and returns the new one.
+  const setClamp = (k, choose) => move("clamps", String(k), choose(settingOf(live).clamps[k]) ?? null);
 
   const controls = new Map(form.controls.map((spec) => [spec.name, control(spec, setControl(spec.name))]));
-  const diagram = form.diagram && { spins: spinDiagram, boxes: boxDiagram }[form.diagram.kind](form.diagram, setClamps);
-  const clamps = diagram && clampList(form.diagram.variables, diagram.title, diagram.emptyText, setClamps);
+  const diagram = form.diagram && { spins: spinDiagram, boxes: boxDiagram }[form.diagram.kind](form.diagram, setClamp);
+  const clamps = diagram && clampList(form.diagram.variables, diagram.title, diagram.emptyText, setClamp);
   const figure = figureView(Plotly);
   const listing = html("pre", "qbm-listing");
   const retry = html("button", "qbm-button", { onclick: () => live.send("retry") }, "redraw");
@@ -40,7 +43,6 @@ async function render({ model, el }) {
       form.diagram?.note && html("div", "qbm-hint", {}, form.diagram.note),
     ),
   );
-  root.dataset.lmSuppressShortcuts = "true"; // keys typed here are not JupyterLab's commands
   el.append(root);
 
   function showStatus({ state, message }) {
@@ -54,7 +56,7 @@ async function render({ model, el }) {
   let graceTimer;
   let drawn;
   function update() {
-    const [setting, answer] = [live.get("setting"), live.get("answer")];
+    const [setting, answer] = [settingOf(live), live.get("answer")];
     const status = statusOf(live);
     for (const [name, each] of controls) each.update(setting.controls[name], answer.disabled[name]);
     clamps?.update(setting.clamps, status.conflict);
@@ -75,16 +77,32 @@ async function render({ model, el }) {
     drawn = answer;
   }
 
-  live.on("change", update);
+  live.on("change comm_live_update", update);
   update();
   return () => {
-    live.off("change", update);
+    live.off("change comm_live_update", update);
     figure.remove();
   };
 }
 
+function unheardMoves(live) {
+  return live.get("moves").filter(({ serial }) => serial > live.get("heard"));
+}
+
+// The controls and clamps as the user should see them.
+function settingOf(live) {
+  const setting = structuredClone(live.get("setting"));
+  for (const { part, key, position } of unheardMoves(live)) {
+    if (position === null) delete setting[part][key];
+    else setting[part][key] = position;
+  }
+  return setting;
+}
+
 function statusOf(live) {
-  const [setting, answer, failure, activity] = ["setting", "answer", "failure", "activity"].map((key) => live.get(key));
+  const setting = settingOf(live);
+  const [answer, failure, activity] = ["answer", "failure", "activity"].map((key) => live.get(key));
+  if (live.comm_live === false) return { state: "failed", message: GONE, conflict: [] };
   if (activity) return { state: "busy", message: activity, conflict: [] };
   if (isSameSetting(setting, failure.setting)) {
     const message = `${failure.text} What is drawn is out of date.`;

@@ -7,10 +7,10 @@ const MOST_CELL = 100;
 const GRAPH_HEIGHT = 300;
 const SHORT_NAME = 6; // letters
 
-function spinDiagram({ variables, places, edges, couplings, colours }, setClamps) {
+function spinDiagram({ variables, places, edges, couplings, colours }, setClamp) {
   const [low, high] = variables[0]?.states ?? ["−1", "+1"];
   const spins = variables.map(({ name }, k) => {
-    const onclick = () => setClamps((clamps) => withClamp(clamps, k, nextClamp(clamps[k])));
+    const onclick = () => setClamp(k, nextClamp);
     const disc = html("span", "qbm-disc");
     return { disc, element: html("button", "qbm-spin", { onclick }, disc, nameLabel(name)) };
   });
@@ -39,6 +39,7 @@ function spinDiagram({ variables, places, edges, couplings, colours }, setClamps
       return { ...centre, halfWidth: SPIN_RADIUS, halfHeight: SPIN_RADIUS, isRound: true };
     });
     layer.draw(discs);
+    nodes.forEach((node, k) => fitName(node.lastChild, variables[k].name));
   });
 
   function update({ marginals }, clamps) {
