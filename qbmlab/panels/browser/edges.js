@@ -44,7 +44,8 @@ function clearestBend(from, to, obstacles) {
     y: (from.y + to.y) / 2 + bow * halfNode * normal.y,
   }));
   const others = obstacles.filter((each) => each !== from && each !== to);
-  const isClear = (via) => !pointsAlong(from, via, to).some((point) => others.some((each) => covers(each, point)));
+  const isCovered = (point) => others.some((each) => covers(each, point));
+  const isClear = (via) => !pointsAlong(onBorder(from, via), via, onBorder(to, via)).some(isCovered);
   return bends.find(isClear) ?? bends[0];
 }
 
