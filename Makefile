@@ -29,6 +29,6 @@ $(VENV)/.has-%: pyproject.toml | $(BIN)/python
 	touch $@
 
 # Numba's cache misses a change to a function that a kernel calls from another file.
-$(VENV)/.kernels: $(shell grep -rlE '@(kernel|inlined|intrinsic)' qbmlab --include='*.py') | $(BIN)/python
+$(VENV)/.kernels: $(shell grep -rlE '@(kernel|inlined|intrinsic|dispatched)|Workspace' qbmlab --include='*.py') | $(BIN)/python
 	find qbmlab -name '*.nb[ci]' -delete
 	touch $@

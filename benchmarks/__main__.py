@@ -1,4 +1,4 @@
-"""python -m benchmarks [--write] [TABLE ...] measures the tables of docs/performance.md.
+"""python -m benchmarks [--write] [TABLE ...] measures the tables of the docs.
 
 survey=PATTERN prints only the survey's rows that match.
 """
@@ -16,6 +16,10 @@ TABLES = {
     "tempering": "sampling",
     "scaling": "sampling",
     "solving": "sampling",
+    "large_states": "thermal",
+    "path_integrals": "thermal",
+    "classical_log_z": "thermal",
+    "calibration": "thermal",
     "marginals": "inference",
     "networks": "inference",
     "gradients": "learning",
@@ -33,7 +37,16 @@ TABLES = {
     "notebooks": "waits",
 }
 
-PAGE = Path(__file__).parents[1] / "docs/performance.md"
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def write(name: str, table: str) -> None:
+    """Replace the table that follows the marker `<!-- name -->`, on whichever page has it."""
+    for path in DOCS.glob("*.md"):
+        page = path.read_text(encoding="utf-8")
+        if old := re.search(rf"<!-- {name} -->\n((?:\|.*\n)*)", page):
+            path.write_text(page[: old.start(1)] + table + page[old.end(1) :], encoding="utf-8")
+
 
 for word in [word for word in sys.argv[1:] if word != "--write"] or TABLES:
     name, *pattern = word.split("=", 1)
@@ -45,6 +58,4 @@ for word in [word for word in sys.argv[1:] if word != "--write"] or TABLES:
         print(line, flush=True)
         table += line + "\n"
     if table and not pattern and "--write" in sys.argv:
-        page = PAGE.read_text(encoding="utf-8")
-        old = re.search(rf"<!-- {name} -->\n((?:\|.*\n)*)", page)
-        PAGE.write_text(page[: old.start(1)] + table + page[old.end(1) :], encoding="utf-8")
+        write(name, table)

@@ -12,7 +12,7 @@ from tests.panels.jupyterlab import ROOT, jupyterlab
 
 SETUP = f"""
 import sys; sys.path.append({str(ROOT)!r})
-import networkx as nx, qbmlab as ql
+import dimod, networkx as nx, qbmlab as ql
 from qiskit.quantum_info import SparsePauliOp
 from benchmarks.survey.campaigns import results
 from benchmarks.survey.jobs import bipartite, pegasus, qubo, star
@@ -52,6 +52,8 @@ def _cases():
     yield "Gibbs, 12 qubits at T = 0.1", "gibbs(qubo(nx.complete_graph(12)).spin, beta=10)", [FIELDS]
     yield "Gibbs, Heisenberg ring of 12", "gibbs(heisenberg, gamma=1)", [TEMPERATURES, FIELDS]
     yield "Gibbs, 20 spins", "gibbs(qubo(bipartite(20)))", [TEMPERATURES]
+    lattice = "dimod.BQM({}, dict.fromkeys(nx.grid_2d_graph(20, 20).edges, -1), 0, 'SPIN')"
+    yield "Gibbs, 20 × 20 lattice", f"gibbs({lattice}, beta=0.4)", [TEMPERATURES, FIELDS]
     for name in ("alarm", "hepar2") if REFERENCE else ():
         path = str(REFERENCE / f"bif/{name}.bif")
         yield f"Network, {name}.bif", f"network(ql.read_network({path!r}))", [TEMPERATURES, CLICKS]

@@ -13,7 +13,7 @@ from dwave.samplers import SteepestDescentSolver
 
 import qbmlab as ql
 from benchmarks.timing import duration, timed, versus
-from qbmlab.montecarlo.cim import PUBLISHED_SCALE
+from qbmlab.montecarlo.solvers.cim import PUBLISHED_SCALE
 
 
 def by_cim_optimizer(bqm):

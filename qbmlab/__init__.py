@@ -30,7 +30,7 @@ _HOMES = {
     "core.estimate": ["Estimate"],
     "core.model": ["clamp"],
     "core.runtime": ["threads"],
-    "exact.gibbs": ["GibbsState", "gibbs_distribution", "gibbs_state"],
+    "exact.state": ["GibbsState"],
     "inference.files": ["read_evidence", "read_network"],
     "inference.network": ["MarkovNetwork"],
     "learning.classifier": ["QBMClassifier"],
@@ -51,6 +51,8 @@ _HOMES = {
     "samplers.quantum": ["QuantumAnnealingSampler"],
     "samplers.thermalization": ["ThermalizationSampler"],
     "samplers.thermometer": ["effective_beta"],
+    "thermal.curves": ["thermodynamics"],
+    "thermal.state": ["gibbs_distribution", "gibbs_state"],
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
 _FOLDERS = ["panels", "plot"]

@@ -14,10 +14,11 @@ FLOORS = {
     "core": 1,
     "exact": 2,
     **dict.fromkeys(["montecarlo", "annealing", "circuits", "problems"], 3),
-    "samplers": 4,
-    **dict.fromkeys(["inference", "learning", "benchmark"], 5),
-    "plot": 6,
-    "panels": 7,
+    "thermal": 4,
+    "samplers": 5,
+    **dict.fromkeys(["inference", "learning", "benchmark"], 6),
+    "plot": 7,
+    "panels": 8,
 }
 
 
@@ -30,9 +31,9 @@ def imported_modules(path):
             yield from (alias.name for alias in node.names)
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("qbmlab/*/*.py")), ids=lambda path: "/".join(path.parts[-2:]))
+@pytest.mark.parametrize("path", sorted(ROOT.glob("qbmlab/*/**/*.py")), ids=lambda path: "/".join(path.parts[-2:]))
 def test_a_folder_imports_only_from_lower_floors(path):
-    home = path.parent.name
+    home = path.relative_to(ROOT).parts[1]
     for module in imported_modules(path):
         package, _, rest = module.partition(".")
         if package == "qbmlab":

@@ -30,6 +30,18 @@ def in_spins(bqm):
     return bqm.change_vartype("SPIN", inplace=False).relabel_variables_as_integers(inplace=False)[0]
 
 
+@job("`gibbs_state` by Monte Carlo, ln Z and energy at β = 0.5", (30, 300, 3000), "spins, Pegasus")
+def _(size):
+    bqm = qubo(pegasus(size), 0.5)
+    return [lambda: repr(ql.gibbs_state(bqm, 0.5, method="monte_carlo", seed=0))]
+
+
+@job("`thermodynamics`, ten β up to 0.5 with Γ = 1", (8, 30, 100), "qubits, Pegasus")
+def _(size):
+    bqm = qubo(pegasus(size), 0.5)
+    return [lambda: ql.thermodynamics(bqm, np.linspace(0.05, 0.5, 10), 1.0, seed=0)]
+
+
 @job("`gibbs_state`, ln Z", (8, 18, 21), "spins, star", "dimod")
 def _(size):
     bqm = qubo(star(size))

@@ -20,7 +20,8 @@ from qbmlab.core.model import Model, read_gamma, read_model
 from qbmlab.core.progress import Progress
 from qbmlab.core.runtime import generator
 from qbmlab.exact.basis import require_matrix, to_distribution
-from qbmlab.exact.gibbs import GibbsState, gibbs_state
+from qbmlab.exact.gibbs import DenseState
+from qbmlab.exact.hamiltonian import Hamiltonian
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -78,7 +79,7 @@ def prepare(
     if method == "elimination":
         if layers is not None or device is not None:
             raise ValueError("method='elimination' is not trained, so it takes no num_layers, sampler or shots")
-        return Thermalization(bqm, model, beta, fields, method, Trained(*by_elimination(ising, beta), 0, 0.0), [])
+        return Thermalization(model, beta, fields, method, Trained(*by_elimination(ising, beta), 0, 0.0), [])
     most = MOST_FROM_SHOTS if device else MOST_MIXED if method == "qaoa" or fields.any() else MOST_CLASSICAL
     if size > most:
         raise checks.TooLargeError(
@@ -104,7 +105,7 @@ def prepare(
             trainer = Trainer(ising, fields, beta, rng, progress)
             trained = trainer.qaoa(depth, angles) if method == "qaoa" else trainer.free_energy(layers, start)
             history = trainer.history
-    return Thermalization(bqm, model, beta, fields, method, trained, history)
+    return Thermalization(model, beta, fields, method, trained, history)
 
 
 def _starting_point(initial: Any, ansatz_of: Any, layers: int | None) -> Trained:
@@ -119,9 +120,9 @@ class Thermalization:
     """What `thermalize` made. The exact state is computed only when a comparison with it is asked for."""
 
     def __init__(
-        self, bqm: Any, model: Model, beta: float, gamma: np.ndarray, method: str, trained: Trained, history: list[Any]
+        self, model: Model, beta: float, gamma: np.ndarray, method: str, trained: Trained, history: list[Any]
     ) -> None:
-        self._bqm, self._states, self._gamma = bqm.copy(), model.states, gamma
+        self._states, self._gamma = model.states, gamma
         self._ansatz, self._history = trained.ansatz, history
         self.variables, self.beta, self.method = tuple(model.variables), beta, method
         self.angles, self.num_layers = trained.angles, trained.layers
@@ -181,10 +182,10 @@ class Thermalization:
         return f"Thermalization({self.method!r}, beta={self.beta:g}{layers}{shown}, gates={self.gate_counts})"
 
     @cached_property
-    def _exact(self) -> GibbsState | None:
+    def _exact(self) -> DenseState | None:
         if len(self.variables) > MOST_CLASSICAL:
             return None
-        return gibbs_state(self._bqm, self.beta, dict(zip(self.variables, self._gamma.tolist(), strict=True)))
+        return DenseState.quickest(Hamiltonian.of(self._ansatz.ising, self._gamma), self._states, self.beta)
 
     @cached_property
     def _spectrum(self) -> np.ndarray:

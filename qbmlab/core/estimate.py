@@ -52,11 +52,15 @@ def autocorrelation_time(chain_means: np.ndarray, variance: np.ndarray, length: 
     return length * np.divide(between, variance, out=np.zeros_like(between), where=variance > 0)
 
 
-def slowest_time(frequencies: np.ndarray, levels: np.ndarray) -> float:
-    """The longest such time of any indicator, from its mean in each chain, or of the (chains, draws) `levels`."""
-    levels, pooled = levels - levels[0, 0], frequencies.mean(axis=0)
-    means, variance = np.c_[frequencies, levels.mean(axis=1)], np.append(pooled * (1 - pooled), levels.var())
-    return float(autocorrelation_time(means, variance, levels.shape[1]).max())
+def jackknife(formula: Callable[..., np.ndarray], *means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A function of some averages, and its standard error, from each independent chain's `means` along the first axis.
+
+    `formula` gets the averages without each chain in turn, and then with all, stacked along that axis.
+    """
+    count = len(means[0])
+    stacks = [np.concatenate([(own.sum(axis=0) - own) / (count - 1), own.mean(axis=0, keepdims=True)]) for own in means]
+    values = formula(*stacks)
+    return values[-1], values[:-1].std(axis=0) * math.sqrt(count - 1)
 
 
 def r_hat(time: float, length: int) -> float:

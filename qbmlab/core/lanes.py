@@ -18,7 +18,7 @@ import numpy as np
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import intrinsic, lower_builtin, models, overload, register_model, type_callable
 
 LANES = 16
 
@@ -33,6 +33,18 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 # For the small functions that kernels call.
 inlined = njit(error_model="numpy", _nrt=False, forceinline=True, no_cpython_wrapper=True)
+
+
+def dispatched(declaration: Callable[..., Any]) -> Any:
+    """In a kernel, a call of `declaration` runs the method of that name on its first argument, a named tuple."""
+    options = {"error_model": "numpy", "_nrt": False, "forceinline": True}
+
+    @overload(declaration, strict=False, jit_options=options)
+    def method(receiver: Any, *arguments: Any) -> Any:
+        return getattr(receiver.instance_class, declaration.__name__)
+
+    return declaration
+
 
 Lanes = Any  # how kernels annotate a value of the type below
 

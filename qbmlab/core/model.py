@@ -25,6 +25,16 @@ class Terms(NamedTuple):
         size = len(self.linear)
         return np.bincount(self.rows, weights, size) + np.bincount(self.cols, weights, size)
 
+    def clamped(self, values: np.ndarray, free: np.ndarray) -> "Terms":
+        """The terms of the `free` variables when the others have their `values`, which are 0 for the free ones."""
+        linear, rows, cols, quadratic, offset = self
+        pull = np.bincount(rows, quadratic * values[cols], len(free))
+        pull = pull + np.bincount(cols, quadratic * values[rows], len(free))
+        kept = free[rows] & free[cols]
+        renumbered = np.cumsum(free, dtype=np.int32) - 1
+        offset += float(values @ (linear + pull / 2))
+        return Terms((linear + pull)[free], renumbered[rows[kept]], renumbered[cols[kept]], quadratic[kept], offset)
+
     def coupling_matrix(self) -> Any:
         """The symmetric J, to multiply by: an array, or a sparse one if that is quicker."""
         import scipy.sparse
@@ -148,16 +158,8 @@ def clamp(bqm: dimod.BinaryQuadraticModel, values: Mapping[Hashable, Any]) -> di
         checks.state_position(variable, value, states_of(bqm.vartype))
         fixed[qubit] = value
         free[qubit] = False
-    # Removing variables one at a time, as dimod does, costs a pass over the model each.
-    linear, rows, cols, quadratic, offset = model.given
-    pull = np.bincount(rows, quadratic * fixed[cols], len(index))
-    pull = pull + np.bincount(cols, quadratic * fixed[rows], len(index))
-    kept = free[rows] & free[cols]
-    renumbered = np.cumsum(free) - 1
+    linear, rows, cols, quadratic, offset = model.given.clamped(fixed, free)
+    remaining = [variable for variable in index if variable not in values]
     return dimod.BinaryQuadraticModel.from_numpy_vectors(
-        (linear + pull)[free],
-        (renumbered[rows[kept]], renumbered[cols[kept]], quadratic[kept]),
-        offset + fixed @ (linear + pull / 2),
-        bqm.vartype,
-        variable_order=[variable for variable in index if variable not in values],
+        linear, (rows, cols, quadratic), offset, bqm.vartype, variable_order=remaining
     )

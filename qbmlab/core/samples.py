@@ -48,6 +48,20 @@ def read_samples(sampleset: Any, variables: Sequence[Hashable] | None = None) ->
     return Samples(2 * up.view(np.int8) - 1, counts[drawn], variables, vartype)
 
 
+def build_sampleset(
+    values: np.ndarray,
+    energies: np.ndarray,
+    variables: Sequence[Hashable],
+    vartype: dimod.Vartype,
+    info: dict[str, Any],
+) -> dimod.SampleSet:
+    """Much quicker than `SampleSet.from_samples`, and it leaves the columns in their order."""
+    layout = [("sample", np.int8, values.shape[1:]), ("energy", np.float64), ("num_occurrences", np.int64)]
+    record = np.empty(len(values), layout)
+    record["sample"], record["energy"], record["num_occurrences"] = values, energies, 1
+    return dimod.SampleSet(record.view(np.dtype((np.record, record.dtype)), np.recarray), variables, info, vartype)
+
+
 def _from_table(table: Any, variables: Sequence[Hashable] | None) -> tuple[np.ndarray, np.ndarray, Sequence[Hashable]]:
     import pandas as pd
 

@@ -84,23 +84,7 @@ class Plan:
         self.entries = int(states @ np.diff(tables.offsets[messages]))
         self.nanoseconds = 3.0 * self.entries + 30.0 * len(lengths)
         fan_in = np.diff(input_starts)
-        self._room = int((states * (widths + LANES)).max()), int((fan_in * widths).max()), int(fan_in.max())
-
-    def new_work(self, logs: np.ndarray, observed: np.ndarray) -> Work:
-        block, places, fan_in = self._room
-        values = np.empty(self.buckets.tables.offsets[-1] + LANES)
-        values[: len(logs)] = logs
-        return Work(
-            values,
-            np.append(np.maximum(observed, 0), 0),
-            np.zeros(len(self.buckets.sizes), np.int64),
-            scratch((block,), np.float64),
-            scratch((block,), np.float64),
-            scratch((block,), np.float64),
-            scratch((block,), np.float64),
-            np.empty(places, np.uint32),
-            np.empty((fan_in, 2), np.int64),
-        )
+        self.room = int((states * (widths + LANES)).max()), int((fan_in * widths).max()), int(fan_in.max())
 
     def log_table(self, logs: np.ndarray, observed: np.ndarray) -> np.ndarray:
         """ln of the total weight for each joint state of the kept variables; with none kept, [ln Z]."""
@@ -163,7 +147,7 @@ class Plan:
             yield scope[0], scope[1:], total.reshape(len(total), -1)
 
     def _upward(self, logs: np.ndarray, observed: np.ndarray) -> Work:
-        work = self.new_work(logs, observed)
+        work = new_work([self], logs, observed)
         self._run(lambda signal: upward(self.buckets, work, len(self.buckets.variables), signal))
         if self._result(work).max() == -math.inf:
             raise checks.ImpossibleEvidenceError
@@ -175,6 +159,24 @@ class Plan:
     def _run(self, task: Callable[[np.ndarray], None]) -> None:
         with Progress("Eliminating", self.entries) as progress:
             run_blocks(lambda _, __, signal: task(signal), 1, self.nanoseconds, progress)
+
+
+def new_work(plans: Sequence[Plan], logs: np.ndarray, observed: np.ndarray) -> Work:
+    """Working space that serves each of several plans for the same factors."""
+    block, places, fan_in = map(max, zip(*(plan.room for plan in plans), strict=True))
+    values = np.empty(max(plan.buckets.tables.offsets[-1] for plan in plans) + LANES)
+    values[: len(logs)] = logs
+    return Work(
+        values,
+        np.append(np.maximum(observed, 0), 0),
+        np.zeros(len(observed) + 1, np.int64),
+        scratch((block,), np.float64),
+        scratch((block,), np.float64),
+        scratch((block,), np.float64),
+        scratch((block,), np.float64),
+        np.empty(places, np.uint32),
+        np.empty((fan_in, 2), np.int64),
+    )
 
 
 def code_type(sizes: np.ndarray) -> np.dtype:

@@ -1,115 +1,97 @@
-"""Exact Gibbs states, ρ = e^(−βH) / Z."""
+"""Gibbs states that are computed on all the basis states."""
 
-import html
 import math
-import reprlib
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable
 from functools import cached_property
 from typing import Any
 
-import dimod
 import numpy as np
 
 from qbmlab.core import checks
 from qbmlab.core.distribution import Distribution
-from qbmlab.core.logs import boltzmann, expected
-from qbmlab.core.model import index_of, read_gamma, read_model
+from qbmlab.core.estimate import Estimate
+from qbmlab.core.logs import boltzmann, draw, expected
 from qbmlab.core.rows import States
 from qbmlab.exact import paulis
-from qbmlab.exact.basis import require_matrix, to_distribution
+from qbmlab.exact.basis import require_matrix, spins_of, to_distribution
 from qbmlab.exact.hamiltonian import Hamiltonian
 from qbmlab.exact.series import Measured, Series
 from qbmlab.exact.spectrum import Spectrum, eigh
+from qbmlab.exact.state import GibbsState
 
-Gamma = float | Mapping[Hashable, float]
-
-
-def gibbs_state(bqm: Any, beta: float = 1.0, gamma: Gamma = 0.0) -> "GibbsState":
-    """ρ = e^(−βH) / Z, with H = E(Z) − Σ Γᵢ Xᵢ.
-
-    `bqm` is a dimod model, or a Hermitian `SparsePauliOp` that takes the place of E(Z) and whose qubits
-    are the variables 0 … n−1. `gamma` is a number, or a mapping in which a variable left out has none.
-    The limit is 26 spins if H is diagonal, and 13 qubits otherwise.
-    """
-    beta = checks.number("beta", beta, minimum=0)
-    if paulis.is_qiskit_operator(bqm):
-        operator = paulis.from_qiskit("the Hamiltonian", bqm)
-        states: States = dict.fromkeys(range(operator.size), (-1, 1))
-        hamiltonian = operator.hamiltonian(read_gamma(gamma, list(states)))
-    else:
-        model = read_model(bqm)
-        hamiltonian, states = Hamiltonian.of(model.ising, read_gamma(gamma, model.variables)), model.states
-    return GibbsState(hamiltonian, states, beta, hamiltonian.series(beta))
+_RESOLVED = 1e-6  # a series' entropy and heat capacity are differences, so a nearly pure state needs its levels
 
 
-def gibbs_distribution(bqm: dimod.BinaryQuadraticModel, beta: float = 1.0, gamma: Gamma = 0.0) -> Distribution:
-    """Short for `gibbs_state(bqm, beta, gamma).distribution`."""
-    return gibbs_state(bqm, beta, gamma).distribution
+class DenseState(GibbsState):
+    """With a `series`, little but `levels`, `relative_entropy` and `at` diagonalises."""
 
-
-class GibbsState:
-    """A thermal state, made by `gibbs_state`. Matrices and vectors are NumPy arrays in Qiskit's order."""
+    method = "exact"
 
     def __init__(self, hamiltonian: Hamiltonian, states: States, beta: float, series: Series | None = None) -> None:
-        """With a `series`, little but `levels`, `relative_entropy` and `at` diagonalises."""
-        self._hamiltonian, self._states, self._series = hamiltonian, states, series
-        self.variables, self.beta = tuple(states), beta
+        super().__init__(states, beta)
+        self._hamiltonian = hamiltonian
+        self._series = series
 
-    def at(self, beta: float) -> "GibbsState":
-        """The same Hamiltonian at another temperature. One diagonalisation serves them all."""
-        return GibbsState(self._hamiltonian, self._states, checks.number("beta", beta, minimum=0))
+    @classmethod
+    def quickest(cls, hamiltonian: Hamiltonian, states: States, beta: float) -> "DenseState":
+        """For one temperature."""
+        return cls(hamiltonian, states, beta, hamiltonian.series(beta))
 
     @property
-    def log_z(self) -> float:
-        return (self._measured.log_z if self._series else self._thermal[1]) - self.beta * self._hamiltonian.offset
+    def log_z(self) -> Estimate:
+        log_z = self._measured.log_z if self._series else self._thermal[1]
+        return Estimate(log_z - self.beta * self._hamiltonian.offset)
+
+    @property
+    def energy(self) -> Estimate:
+        return Estimate((self._measured.energy if self._series else self._mean_level) + self._hamiltonian.offset)
 
     @cached_property
-    def energy(self) -> float:
-        """⟨H⟩, the transverse part included."""
-        mean = self._measured.energy if self._series else expected(self._level_logs, self._spectrum.energies)
-        return mean + self._hamiltonian.offset
+    def entropy(self) -> Estimate:
+        if self._series and (entropy := self._measured.log_z + self.beta * self._measured.energy) > _RESOLVED:
+            return Estimate(entropy)
+        return Estimate(0.0 - expected(self._level_logs, self._level_logs))
 
     @cached_property
-    def entropy(self) -> float:
-        """−Tr ρ ln ρ."""
-        # The difference is good to about 1e-13, so a nearly pure state needs its levels.
-        if self._series and (entropy := self._measured.log_z + self.beta * self._measured.energy) > 1e-6:
-            return entropy
-        return 0.0 - expected(self._level_logs, self._level_logs)
+    def heat_capacity(self) -> Estimate:
+        if self._series and (capacity := self.beta**2 * self._measured.variance) > _RESOLVED:
+            return Estimate(capacity)
+        # ln p is −βE and a constant. Levels too rare to count are cut off, so that their squares cannot overflow.
+        deviations = np.maximum(self._level_logs, -1e4)
+        deviations -= expected(self._level_logs, deviations)
+        return Estimate(expected(self._level_logs, np.square(deviations, out=deviations)))
+
+    @cached_property
+    def _mean_level(self) -> float:
+        return expected(self._level_logs, self._spectrum.energies)
 
     @property
     def levels(self) -> np.ndarray:
-        """The eigenvalues of H, ascending."""
         return np.sort(self._spectrum.energies) + self._hamiltonian.offset
 
     @cached_property
     def distribution(self) -> Distribution:
-        """What measuring every qubit in the Z basis gives."""
         return to_distribution(self._basis_logs, self._states, self._hamiltonian.log_resolution())
 
-    def expect(self, operator: Any) -> Any:
-        """Tr ρO for a product such as {"a": "Z", "b": "X"} or a `SparsePauliOp`; an array for a list of them."""
-        if isinstance(operator, list | tuple):
-            return np.array([self.expect(each) for each in operator])
-        if isinstance(operator, Mapping):
-            total = paulis.from_letters(operator, index_of(self.variables))
-        elif paulis.is_qiskit_operator(operator) and operator.num_qubits == len(self.variables):
-            total = paulis.from_qiskit("operator", operator)
-        else:
-            raise ValueError(
-                f"operator must be a mapping such as {{'a': 'Z'}} or a SparsePauliOp on {len(self.variables)} "
-                f"qubits, got {reprlib.repr(operator)}"
-            )
+    def _at(self, beta: float) -> "DenseState":
+        return DenseState(self._hamiltonian, self._states, beta)
+
+    def _expect(self, operator: paulis.PauliSum) -> Estimate:
         if self._hamiltonian.is_diagonal:
-            total = total._replace(terms={masks: value for masks, value in total.terms.items() if not masks[0]})
-        return float(sum((band @ self._coherences(x)).real for x, band in total.bands().items()))
+            operator = operator._replace(
+                terms={masks: value for masks, value in operator.terms.items() if not masks[0]}
+            )
+        return Estimate(sum((band @ self._coherences(x)).real for x, band in operator.bands().items()))
+
+    def _draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        drawn = draw(self._basis_logs, count, rng)
+        return spins_of(drawn, len(self.variables)), self._hamiltonian.energies[drawn] + self._hamiltonian.offset
 
     def density_matrix(self) -> np.ndarray:
         return self._power(1.0)
 
     def reduced(self, variables: Iterable[Hashable]) -> np.ndarray:
-        """The density matrix of `variables` alone, the k-th of them being its qubit k."""
-        kept, size = checks.positions(variables, index_of(self.variables)), len(self.variables)
+        kept, size = checks.positions(variables, self._index), len(self.variables)
         require_matrix(len(kept), "keep fewer variables, or use distribution.marginal")
         source = self._diagonal if self._hamiltonian.is_diagonal else self._factor
         axes = [size - 1 - qubit for qubit in reversed(kept)]
@@ -117,11 +99,9 @@ class GibbsState:
         return np.diag(rows.sum(axis=1)) if self._hamiltonian.is_diagonal else rows @ rows.conj().T
 
     def purification(self) -> np.ndarray:
-        """Σₖ √pₖ |k⟩|k*⟩ on 2n qubits, system first: tracing out qubits n … 2n−1 leaves ρ."""
         return self._power(0.5).T.ravel()
 
     def fidelity(self, rho: Any) -> float:
-        """(Tr √(√σ ρ √σ))² between this state, σ, and a density matrix or state vector."""
         weights, vectors = self._decompose(rho)
         theirs = vectors * np.sqrt(weights)
         diagonal = self._hamiltonian.is_diagonal
@@ -129,25 +109,10 @@ class GibbsState:
         return min(float(np.linalg.svd(overlaps, compute_uv=False).sum() ** 2), 1.0)
 
     def relative_entropy(self, rho: Any) -> float:
-        """S(ρ ‖ σ) = Tr ρ (ln ρ − ln σ), with σ this state: β times the excess free energy of `rho`."""
         weights, vectors = self._decompose(rho)
         ours = self._spectrum.vectors
         populations = np.abs(vectors if ours is None else ours.conj().T @ vectors) ** 2 @ weights
         return max(float(weights @ np.log(weights) - populations @ self._level_logs), 0.0)
-
-    def __repr__(self) -> str:
-        return f"GibbsState({', '.join(f'{name}={value}' for name, value in self._summary().items())})"
-
-    def _repr_html_(self) -> str:
-        rows = "".join(
-            f"<tr><th>{name}</th><td>{html.escape(value)}</td></tr>" for name, value in self._summary().items()
-        )
-        kind = "Classical" if self._hamiltonian.is_diagonal else "Quantum"
-        return f'<p>{kind} Gibbs state</p><table class="tex2jax_ignore mathjax_ignore">{rows}</table>'
-
-    def _summary(self) -> dict[str, str]:
-        numbers = {name: f"{getattr(self, name):.6g}" for name in ("beta", "log_z", "energy", "entropy")}
-        return {"variables": f"[{checks.listing(self.variables, 13)}]", **numbers}
 
     @property
     def _spectrum(self) -> Spectrum:

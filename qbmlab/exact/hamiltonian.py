@@ -15,6 +15,7 @@ from qbmlab.exact.spectrum import Spectrum, diagonalise
 
 # Amplitudes are good to about 1e-16, so a probability made of their squares is noise near 1e-30; in float32, 1e-13.
 _LOG_RESOLUTION = {"float64": -55.0, "float32": -16.0}
+_NO_BANDS = np.empty(0, np.int64), np.empty((0, 0))
 
 
 class Hamiltonian:
@@ -27,11 +28,12 @@ class Hamiltonian:
         offset: float = 0.0,
         bands: Mapping[int, np.ndarray] | None = None,
     ) -> None:
+        self.energies = energies
         self.offset = offset
         self.is_diagonal = not bands and not gamma.any()
-        flips = np.array(list(bands or ()), np.int64)
-        columns = np.stack(list(bands.values()), axis=1).conj() if bands else np.empty((0, 0))
-        self._operator = Operator(energies, gamma, flips, columns)
+        self._operator = Operator(energies, gamma, *_NO_BANDS)
+        if bands:
+            self._operator = Operator(energies, gamma, np.array(list(bands)), np.stack(list(bands.values()), 1).conj())
 
     @classmethod
     def of(cls, ising: Terms, gamma: np.ndarray) -> "Hamiltonian":

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qbmlab.core import checks
+from qbmlab.core.model import Terms
 from qbmlab.exact.basis import require_enumerable, require_matrix, signs, walsh
 from qbmlab.exact.hamiltonian import Hamiltonian
 
@@ -50,13 +51,30 @@ class PauliSum(NamedTuple):
                 terms[masks] = terms.get(masks, 0) + coefficient * (-1) ** (z & down).bit_count()
         return PauliSum(len(free), terms)
 
+    def without_fields(self) -> tuple["PauliSum", np.ndarray]:
+        """The sum without its single Xs, and those as the Γ of −Σ ΓX."""
+        terms = dict(self.terms)
+        gamma = np.array([-terms.pop((1 << qubit, 0), 0.0).real for qubit in range(self.size)])
+        return PauliSum(self.size, terms), gamma
+
+    @property
+    def is_ising(self) -> bool:
+        return all(not x and z.bit_count() <= 2 for x, z in self.terms)
+
+    def ising(self) -> Terms:
+        linear = np.array([self.terms.get((0, 1 << qubit), 0.0).real for qubit in range(self.size)])
+        pairs = {z: value.real for (_, z), value in self.terms.items() if z.bit_count() == 2}
+        cols, rows = np.array([qubits_in(z) for z in pairs], np.int32).reshape(-1, 2).T.copy()
+        return Terms(linear, rows, cols, np.array(list(pairs.values()), float), self.terms.get((0, 0), 0.0).real)
+
     def hamiltonian(self, gamma: np.ndarray) -> Hamiltonian:
         """The sum, less Σ gamma X."""
-        terms = dict(self.terms)
-        gamma = gamma - [terms.pop((1 << qubit, 0), 0.0).real for qubit in range(self.size)]
-        if gamma.any() or any(x for x, _ in terms):
-            require_matrix(self.size, "only operators made of I and Z may be larger")
-        bands = PauliSum(self.size, terms).bands()
+        rest, own = self.without_fields()
+        gamma = gamma + own
+        if gamma.any() or any(x for x, _ in rest.terms):
+            require_matrix(self.size, "a larger operator must be made of I and Z, or of Z, ZZ and X")
+        require_enumerable(self.size)
+        bands = rest.bands()
         energies = bands.pop(0) if 0 in bands else np.zeros(2**self.size)
         return Hamiltonian(energies, gamma, bands=bands)
 
@@ -71,12 +89,10 @@ def from_qiskit(name: str, operator: Any) -> PauliSum:
     from qiskit.quantum_info import SparsePauliOp
 
     operator = SparsePauliOp(operator)
-    require_enumerable(operator.num_qubits)
     if operator.coeffs.dtype == object or not np.isfinite(operator.coeffs).all():
         raise ValueError(f"{name} must have finite numbers for coefficients, got {reprlib.repr(operator.coeffs)}")
-    bits = 1 << np.arange(operator.num_qubits)
     totals: dict[tuple[int, int], complex] = {}
-    masks = zip((operator.paulis.x @ bits).tolist(), (operator.paulis.z @ bits).tolist(), strict=True)
+    masks = zip(_masks(operator.paulis.x), _masks(operator.paulis.z), strict=True)
     for key, coefficient in zip(masks, operator.coeffs * (-1j) ** operator.paulis.phase, strict=True):
         totals[key] = totals.get(key, 0) + coefficient
     largest = max(map(abs, totals.values()), default=0)
@@ -85,6 +101,18 @@ def from_qiskit(name: str, operator: Any) -> PauliSum:
             raise ValueError(f"{name} must be Hermitian, but a Pauli term has the coefficient {coefficient}")
     terms = {(x, z): total.real * 1j ** (x & z).bit_count() for (x, z), total in totals.items() if total.real}
     return PauliSum(operator.num_qubits, terms)
+
+
+def _masks(flags: np.ndarray) -> list[int]:
+    return [int.from_bytes(row.tobytes(), "little") for row in np.packbits(flags, axis=1, bitorder="little")]
+
+
+def qubits_in(mask: int) -> list[int]:
+    qubits = []
+    while mask:
+        qubits.append(mask.bit_length() - 1)
+        mask ^= 1 << qubits[-1]
+    return qubits[::-1]
 
 
 def from_letters(letters: Mapping[Hashable, str], index: Mapping[Hashable, int]) -> PauliSum:

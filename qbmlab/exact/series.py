@@ -39,6 +39,7 @@ class Measured(NamedTuple):
     logs: np.ndarray  # ln P of each basis state
     log_z: float
     energy: float
+    variance: float  # of the energy
 
 
 class Series(NamedTuple):
@@ -53,28 +54,27 @@ class Series(NamedTuple):
     def if_quicker(cls, operator: Operator, beta: float) -> "Series | None":
         """None where diagonalising would cost less."""
         energies, gamma, flips, bands = operator
-        if len(energies) < LANES or np.iscomplexobj(bands):
+        if len(energies) < LANES or bands.dtype.kind == "c":
             return None
-        reach = np.abs(gamma).sum() + (np.abs(bands).sum(axis=1) if len(flips) else 0)  # Gershgorin's discs
-        bottom = float((energies - reach).min())
-        top = float((energies + reach).max())
+        lowest, bottom, top = _gershgorin(operator)
         steps = _terms(beta * (top - bottom) / 4)
         work = steps * (1 + len(flips) / len(gamma))
         if work > 100 + len(energies) / 3 or not 1e-100 < top - bottom < 1e100:
             return None
         # Each nat by which `bottom` is too low costs one of precision. Lanczos's estimate, from as many steps
         # as the series has, is too high by less than 1/β.
-        if beta * (energies.min() - bottom) > 2:
+        if beta * (lowest - bottom) > 2:
             bottom = max(bottom, _lowest_level(operator, steps) - 2 / beta)
         return cls(operator, (top + bottom) / 2, (top - bottom) / 2, beta)
 
     def measure(self, dtype: DTypeLike = np.float64) -> Measured:
         """P(v) ∝ ‖e^(−βH/2) v‖², and the mean energy likewise. float32 gives four digits in under half the time."""
-        norms, levels = self._columns(0.5, _NO_MATRIX, dtype).astype(float, copy=False)
-        logs = log_of(norms)
+        sums = self._columns(0.5, _NO_MATRIX, dtype).astype(float, copy=False)
+        logs = log_of(sums[0])
         total = float(log_sum(logs))
-        energy = self.centre + self.radius * float(levels.sum() / norms.sum())
-        return Measured(logs - total, total - self.beta * (self.centre - self.radius), energy)
+        _, mean, square = (sums.sum(axis=1) / math.exp(total)).tolist()
+        log_z = total - self.beta * (self.centre - self.radius)
+        return Measured(logs - total, log_z, self.centre + self.radius * mean, self.radius**2 * (square - mean**2))
 
     def power(self, power: float) -> np.ndarray:
         """ρ or √ρ."""
@@ -84,18 +84,18 @@ class Series(NamedTuple):
         return matrix
 
     def _columns(self, power: float, matrix: np.ndarray, dtype: DTypeLike) -> np.ndarray:
-        """‖c‖² and ⟨c|H|c⟩ for each column c of e^(−power β (H − bottom)), kept in `matrix` unless that is empty."""
+        """‖c‖², ⟨c|H|c⟩ and ‖Hc‖² for each column c of e^(−power β (H − bottom)), kept in `matrix` if that has room."""
         operator = self.operator.rescaled(self.centre, self.radius, dtype)
         size = len(operator.energies)
         terms = _coefficients(power * self.beta * self.radius, dtype)
-        sums = np.empty((2, size // LANES, LANES), dtype)
+        sums = np.empty((3, size // LANES, LANES), dtype)
 
         def task(first: int, last: int, signal: np.ndarray) -> None:
             _sum(operator, terms, first, last, aligned((2, size), dtype), sums, matrix, signal)
 
         with Progress("Gibbs state", size // LANES) as progress:
             run_blocks(task, size // LANES, 0.6 * len(terms) * size**2, progress)
-        return sums.reshape(2, size)
+        return sums.reshape(3, size)
 
 
 def _terms(exponent: float) -> int:
@@ -116,14 +116,29 @@ def _lowest_level(operator: Operator, steps: int) -> float:
     work = np.zeros((2, len(operator.energies)))
     if len(operator.flips):
         work[0] = np.random.default_rng(0).normal(size=work.shape[1])
+        work[0] /= np.linalg.norm(work[0])
     else:
         # The signs of Γ change no level. With all positive so is the ground state, and a uniform start overlaps it.
         operator = operator._replace(gamma=np.abs(operator.gamma))
-        work[0] = 1
-    work[0] /= np.linalg.norm(work[0])
+        work[0] = work.shape[1] ** -0.5
     diagonal, beside = np.empty((2, steps))
     done = _lanczos(operator, work, diagonal, beside)
     return float(dsterf(diagonal[:done], beside[: max(done - 1, 1)])[0][0])
+
+
+@kernel
+def _gershgorin(operator: Operator) -> tuple[float, float, float]:
+    """The least diagonal entry, and bounds on the spectrum from below and above."""
+    transverse = 0.0
+    for field in operator.gamma:
+        transverse += abs(field)
+    lowest, bottom, top = np.inf, np.inf, -np.inf
+    for state, energy in enumerate(operator.energies):
+        reach = transverse
+        for band in range(len(operator.flips)):
+            reach += abs(operator.bands[state, band])
+        lowest, bottom, top = min(lowest, energy), min(bottom, energy - reach), max(top, energy + reach)
+    return lowest, bottom, top
 
 
 @kernel
@@ -207,14 +222,16 @@ def _sum(
             for lane in range(LANES):
                 older[block * LANES + lane, lane] += terms[order]
             newer, older = older, newer
-        norm = level = convert(0.0, sums)
+        norm = level = square = convert(0.0, sums)
         for row in range(0, size, 4):
             products = _apply(operator, newer, row)
             for k in range(4):
                 norm += load(newer, row + k) * load(newer, row + k)
                 level += load(newer, row + k) * products[k]
+                square += products[k] * products[k]
         store(sums[0], block, norm)
         store(sums[1], block, level)
+        store(sums[2], block, square)
         for state in range(len(matrix)):
             store(matrix[state], block, convert(load(newer, state), matrix))
         signal[DONE] += 1

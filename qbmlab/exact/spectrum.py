@@ -26,6 +26,14 @@ class Spectrum(NamedTuple):
         logs = log_of(sum(np.einsum("vk,vk,k->v", part, part, weights) for part in parts))
         return logs - log_sum(logs)
 
+    def mean_x(self) -> np.ndarray | None:
+        """In each level, ⟨X⟩ averaged over the qubits; None if the levels are basis states."""
+        if self.vectors is None:
+            return None
+        size = len(self.vectors).bit_length() - 1
+        halves = (self.vectors.reshape(-1, 2, 2**qubit, len(self.vectors)) for qubit in range(size))
+        return 2 * np.mean([np.einsum("abk,abk->k", half[:, 0].conj(), half[:, 1]).real for half in halves], axis=0)
+
 
 def diagonalise(matrix: np.ndarray) -> Spectrum:
     """All levels of a Hermitian matrix. States that it does not connect are treated apart."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from qbmlab.core import checks
 from qbmlab.core.model import Terms, index_of, read_gamma
-from qbmlab.learning.machine import Data, Machine
+from qbmlab.thermal.machine import Data, Machine
 
 _GRAPHS = ("full", "semi-restricted", "restricted")
 

@@ -11,8 +11,8 @@ import pandas as pd
 
 from qbmlab.core import checks
 from qbmlab.core.model import index_of
-from qbmlab.core.rows import States, to_table, unique_rows
-from qbmlab.learning.machine import Data
+from qbmlab.core.rows import States, to_table
+from qbmlab.thermal.machine import Data, distinct
 
 _MISSING_MARKS = {"?", "na", "n/a", "nan", "null"}
 _ANSWERS = {"y", "n", "yes", "no", "true", "false"}
@@ -153,13 +153,6 @@ def read_weights(sample_weight: Any, count: int) -> np.ndarray:
     if not weights.any():
         raise ValueError("sample_weight must not all be zero")
     return weights
-
-
-def distinct(spins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct rows, and which of them each row is."""
-    complete = spins.all()
-    rows, outcome = unique_rows((spins > 0 if complete else spins + 1).view(np.uint8))
-    return 2 * rows.view(np.int8) - 1 if complete else rows.view(np.int8) - 1, outcome
 
 
 def weighted(spins: np.ndarray, weights: np.ndarray) -> Data:

@@ -12,25 +12,13 @@ import pandas as pd
 from qbmlab.core import checks
 from qbmlab.core.estimate import Estimate
 from qbmlab.core.model import Terms, index_of, read_gamma, read_model
-from qbmlab.core.progress import Progress
 from qbmlab.core.runtime import generator
-from qbmlab.learning.annealed import LEAST_CHAINS, weighted_sums
 from qbmlab.learning.data import Coding, as_frame, read_weights, weighted
-from qbmlab.learning.exact import Roles, Table
-from qbmlab.learning.machine import Machine
+from qbmlab.thermal.machine import Machine
+from qbmlab.thermal.pinned import exact_table
+from qbmlab.thermal.traces import LEAST_CHAINS, weighted_sums
 
 ENGINES = ("auto", "exact", "worldlines")
-QUICK_ONCE = 15.0  # seconds that an exact answer may take before sampling is preferred
-
-
-def exact_table(machine: Machine, engine: str) -> Table | None:
-    """The exact engine's table, if it was asked for or is quick enough."""
-    seconds = Roles.of(machine).seconds
-    if engine == "worldlines" or (engine == "auto" and seconds > QUICK_ONCE):
-        return None
-    with Progress("Diagonalising") as progress:
-        progress.expect(seconds if math.isfinite(seconds) else 0)
-        return Table(machine)
 
 
 class _Pairs(dict[tuple[Hashable, Hashable], Estimate]):

@@ -18,15 +18,15 @@ from qbmlab.core.runtime import generator
 from qbmlab.learning import saving
 from qbmlab.learning.architecture import first_machine, gamma_ties, wiring
 from qbmlab.learning.data import Coding, read_weights, weighted
-from qbmlab.learning.exact import Roles
 from qbmlab.learning.gradients import ENGINES
-from qbmlab.learning.machine import Machine
-from qbmlab.learning.queries import Queries
 from qbmlab.learning.stochastic import fit_by_sampling
 from qbmlab.learning.training import Problem, Step, fit_exactly
 from qbmlab.samplers.temperature import Thermostat
+from qbmlab.thermal import rule
+from qbmlab.thermal.machine import Machine
+from qbmlab.thermal.pinned import PinnedTraces
+from qbmlab.thermal.table import Roles
 
-_QUICK_EACH_STEP = 0.5  # seconds
 _PRIOR_PRECISION = 16.0  # couplings of about 1/4
 
 
@@ -128,10 +128,9 @@ class BoltzmannEstimator(BaseEstimator):
                 old._replace(gamma=np.where((ties >= 0) & (old.gamma != 0), old.gamma, gamma)),
                 self._history[:],
             )
-        thermostat, seconds = self._thermostat(start, ties, bound, rng), Roles.of(start).seconds
-        exact = thermostat is None and (
-            self.engine == "exact" or (self.engine == "auto" and seconds <= _QUICK_EACH_STEP)
-        )
+        thermostat = self._thermostat(start, ties, bound, rng)
+        entries = Roles.of(start).entries
+        exact = thermostat is None and (self.engine == "exact" or (self.engine == "auto" and entries <= rule.EACH_STEP))
         engine, earlier = (
             "exact" if exact else "sampler" if thermostat else "worldlines",
             int(history[-1][0]) if history else 0,
@@ -154,7 +153,7 @@ class BoltzmannEstimator(BaseEstimator):
         if exact:
             fit_exactly(
                 problem,
-                self._setting("max_iter", 80 if seconds > 0.05 else 500),
+                self._setting("max_iter", 80 if entries > rule.FREELY else 500),
                 checks.number("tol", self.tol, minimum=0),
             )
         else:
@@ -186,10 +185,10 @@ class BoltzmannEstimator(BaseEstimator):
         return bool(self.warm_start) and self.__sklearn_is_fitted__()
 
     @property
-    def _queries(self) -> Queries:
+    def _queries(self) -> PinnedTraces:
         check_is_fitted(self)
         if getattr(self, "_cached", None) is None:
-            self._cached = Queries(self._machine, "exact" if self.engine_ == "exact" else "auto")
+            self._cached = PinnedTraces(self._machine, "exact" if self.engine_ == "exact" else "auto")
         return self._cached
 
     def _rng(self, seed: Any = None) -> np.random.Generator:
@@ -239,7 +238,7 @@ class QBM(DensityMixin, BoltzmannEstimator):
         train_gamma: "shared", "each", "hidden" (the visibles are then classical), "none", or "auto": shared
             under the likelihood and none under the bound.
         objective: "likelihood", or the Golden–Thompson "bound".
-        engine: "exact", "worldlines", or "auto" for exact while a gradient takes under about half a second.
+        engine: "exact", "worldlines", or "auto" for exact up to 10 coupled qubits with Γ, or 23 classical ones.
         sampler: A dimod sampler to supply the model's averages: any at gamma=0, and for the bound one that
             samples the quantum state. `sampler_options` go to it.
         l2: Adds l2/2 × ΣJ². "auto" is 0, unless there are over 500 couplings and under 10 rows for each.
@@ -259,7 +258,7 @@ class QBM(DensityMixin, BoltzmannEstimator):
         return self
 
     def score_samples(self, X: Any) -> np.ndarray:
-        """ln P of each row: exact where that is quick, and otherwise by annealed importance sampling."""
+        """ln P of each row: exact for a small machine, and otherwise by annealed importance sampling."""
         queries, rng = self._queries, self._rng()
         traces, _, outcome = queries.log_traces(self._coding.encode(X), rng)
         return traces[outcome] - queries.log_z(rng)[0]
@@ -309,7 +308,7 @@ class QBM(DensityMixin, BoltzmannEstimator):
             place = checks.position(name, index)
             row[place] = 2 * checks.state_position(name, value, states[name]) - 1
         if clamp:
-            queries = Queries(
+            queries = PinnedTraces(
                 self._machine._replace(gamma=self._machine.gamma * (self._machine.padded(row[None])[0] == 0)), "auto"
             )
         names = list(map(self._coding.column, variables)) if isinstance(variables, list) else variables

@@ -9,7 +9,7 @@ import numpy as np
 from qbmlab.core import checks, store
 from qbmlab.core.model import Terms
 from qbmlab.learning.data import Coding
-from qbmlab.learning.machine import Machine
+from qbmlab.thermal.machine import Machine
 
 FORMAT_VERSION = 1
 

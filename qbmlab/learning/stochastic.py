@@ -9,18 +9,20 @@ import numpy as np
 from qbmlab.core.model import to_bqm
 from qbmlab.core.progress import Progress
 from qbmlab.core.runtime import serial_libraries, stream_key
-from qbmlab.learning.annealed import Annealer, mean_derivatives
-from qbmlab.learning.exact import Roles, RoundingError, Table
-from qbmlab.learning.leaves import has_only_leaves, leaf_means
-from qbmlab.learning.machine import Data, Machine
 from qbmlab.learning.training import Problem, Step
 from qbmlab.montecarlo.couplings import energies
-from qbmlab.montecarlo.ensembles import Ensemble
-from qbmlab.montecarlo.spins import random_spins
-from qbmlab.montecarlo.worldlines import Course, Readings
+from qbmlab.montecarlo.importance import Readings, follow
+from qbmlab.montecarlo.moves.spins import random_spins
+from qbmlab.montecarlo.populations.base import Path
+from qbmlab.montecarlo.populations.lines import ising_population
 from qbmlab.samplers.temperature import Thermostat
+from qbmlab.thermal import rule
+from qbmlab.thermal.leaves import has_only_leaves, leaf_means
+from qbmlab.thermal.machine import Data, Machine
+from qbmlab.thermal.table import Roles, RoundingError, Table
+from qbmlab.thermal.traces import ImportanceSampler, mean_derivatives
 
-_CHECKPOINTS, _QUICK_CHECK, _MOST_KEPT_SPINS = 20, 0.3, 2_000_000
+_CHECKPOINTS, _MOST_KEPT_SPINS = 20, 2_000_000
 _REDRAW_EVERY, _REDRAW_SWEEPS = 10, 48
 _LONGEST_STEP = 0.06  # nats, times √qubits
 
@@ -54,7 +56,7 @@ def fit_by_sampling(
             if problem.report(machine, line) or step == max_iter:
                 return
             observed = machine.clamped() if problem.bound else machine
-            if thermostat is not None and Roles.of(observed).seconds < 0.02:
+            if thermostat is not None and Roles.of(observed).entries <= rule.FREELY:
                 pinned = Table(observed).evaluate(problem.data, 0.0)[1]
             else:
                 pinned = seen.average(observed)
@@ -157,26 +159,27 @@ class _Persistent:
     def __init__(self, machine: Machine, pins: np.ndarray, rng: np.random.Generator) -> None:
         self.rng, self.fresh = rng, np.ones(len(pins), bool)
         self.sweeps = 10 if machine.size <= 24 else 4  # a small model can afford fresher, quieter chains
-        self.ensemble = Ensemble(machine.ising, machine.gamma, pins, random_spins(rng, *pins.shape))
+        self.population = ising_population(machine.ising, machine.gamma, random_spins(rng, *pins.shape), 1.0, pins)
 
     def average(self, machine: Machine, copies: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        self.population.set_model(machine.ising, machine.gamma)
         if self.fresh[copies].any():
-            self._run(machine, copies[self.fresh[copies]], 16, 0)
+            self._run(copies[self.fresh[copies]], 16, 0)
             self.fresh[copies] = False
-        seen = self._run(machine, copies, self.sweeps, self.sweeps * 3 // 4)
-        self.latest = self.ensemble.spins[copies]
+        seen = self._run(copies, self.sweeps, self.sweeps * 3 // 4)
+        self.latest = self.population.states[copies]
         return mean_derivatives(machine, seen.spins, seen.kinks, weights)
 
     def redraw(self, machine: Machine) -> None:
         """Replace free chains by an importance sample, which has each cluster in its right share."""
         count, nothing = len(self.fresh), np.zeros((1, machine.visible), np.int8)
-        (batch,) = Annealer(machine, self.rng).batches(nothing, max(count, 2), _REDRAW_SWEEPS)
-        self.ensemble.restart(self.rng.choice(batch.spins, count, p=batch.shares))
+        (batch,) = ImportanceSampler(machine, self.rng).batches(nothing, max(count, 2), _REDRAW_SWEEPS)
+        self.population.restart(np.arange(count), self.rng.choice(batch.spins, count, p=batch.shares))
         self.fresh[:] = True
 
-    def _run(self, machine: Machine, copies: np.ndarray, sweeps: int, measured: int) -> Readings:
-        course, idle = Course(np.ones(sweeps), np.ones(sweeps), measured), Progress("", silent=True)
-        return self.ensemble.run(machine.ising, machine.gamma, course, copies, stream_key(self.rng), idle)
+    def _run(self, copies: np.ndarray, sweeps: int, measured: int) -> Readings:
+        path, idle = Path(np.ones(sweeps), np.ones(sweeps)), Progress("", silent=True)
+        return follow(self.population, path, stream_key(self.rng), idle, walkers=copies, measured=measured)
 
 
 def _systematic(
@@ -204,14 +207,14 @@ def _checkpoint(
     rng: np.random.Generator,
     thermostat: Thermostat | None,
 ) -> Step:
-    """Exact if that is quick, and otherwise a rough estimate on a fixed few of the rows."""
-    if Roles.of(machine).seconds < _QUICK_CHECK:
+    """Exact for a small machine, and otherwise a rough estimate on a fixed few of the rows."""
+    if Roles.of(machine).entries <= rule.EACH_STEP:
         with contextlib.suppress(RoundingError):
             return problem.exactly(machine, iteration)[0]
-    log_z = Annealer(machine, rng).log_traces(np.zeros((1, machine.visible), np.int8), 16, 256)[0][0]
-    nll = loss = log_z - checked.weights @ Annealer(machine, rng).log_traces(checked.rows, 2, 64)[0]
+    log_z = ImportanceSampler(machine, rng).log_traces(np.zeros((1, machine.visible), np.int8), 16, 256)[0][0]
+    nll = loss = log_z - checked.weights @ ImportanceSampler(machine, rng).log_traces(checked.rows, 2, 64)[0]
     if problem.bound:
-        loss = log_z - checked.weights @ Annealer(machine.clamped(), rng).log_traces(checked.rows, 2, 64)[0]
+        loss = log_z - checked.weights @ ImportanceSampler(machine.clamped(), rng).log_traces(checked.rows, 2, 64)[0]
     linear, quadratic, tunnelling = (part.sum() for part in machine.split(machine.vector * unpinned))
     unseen = thermostat is not None and machine.gamma.any()  # measurements of Z say nothing of ⟨X⟩
     return Step(

@@ -10,8 +10,8 @@ import numpy as np
 import scipy.optimize
 
 from qbmlab.core.progress import Progress
-from qbmlab.learning.exact import RoundingError, Table
-from qbmlab.learning.machine import Data, Machine
+from qbmlab.thermal.machine import Data, Machine
+from qbmlab.thermal.table import RoundingError, Table
 
 
 class Step(NamedTuple):

@@ -22,6 +22,10 @@ class Couplings(NamedTuple):
     unit: float
 
     @property
+    def is_dense(self) -> bool:
+        return bool(len(self.matrix))
+
+    @property
     def sweep_nanoseconds(self) -> float:
         """A rough cost of one sweep of all the lanes, good enough to decide on threads."""
         return 20 + 5 * len(self.linear) + 0.3 * len(self.weights) + 0.1 * self.matrix.size

@@ -1,168 +1,252 @@
-"""Equilibrium samples by Monte Carlo, with the checks that decide how long to run.
+"""Running chains until they have converged.
 
-Thirty-two independent chains start half at random and half in annealed states. Each round records 64
-draws from each, and the spacing between draws doubles until the draws look nearly independent: the
-halves of all chains must agree on every spin and on the energy. Only then are samples taken, further apart.
+Thirty-two independent chains start far apart. Each round records 64 draws from each, and the spacing between draws
+grows until the draws look nearly independent: the halves of all chains must agree on every variable, and on each rung's
+energy and magnetisation. As the rounds grow, dearer remedies are added: cluster moves, a ladder, and swaps along it.
 """
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
-from scipy.special import erfinv
 
-from qbmlab.core.checks import ConvergenceError
-from qbmlab.core.estimate import mean_over_chains, r_hat, slowest_time
-from qbmlab.core.model import Terms
+from qbmlab.core import checks
+from qbmlab.core.estimate import autocorrelation_time, r_hat
 from qbmlab.core.progress import Progress
 from qbmlab.core.runtime import stream_key
-from qbmlab.montecarlo.anneal import Plan, anneal, flip_range, geometric
-from qbmlab.montecarlo.chains import LineChains, SpinChains
-from qbmlab.montecarlo.couplings import energies, lay_out
-from qbmlab.montecarlo.spins import random_spins
-from qbmlab.montecarlo.swaps import Record
+from qbmlab.montecarlo import ladders
+from qbmlab.montecarlo.populations.base import ABS_M, ENERGY, Path, Population
+from qbmlab.montecarlo.populations.ising import IsingPopulation
+from qbmlab.montecarlo.tempering import Record, Recording, temper
+from qbmlab.montecarlo.valleys import Valleys
 
 CHAINS, ROUND = 32, 64
 SETTLED = 3.0  # the longest autocorrelation time, in draws, that a round may show
-MOST_RUNGS = 512
-DEFAULT_NANOSECONDS = 1e11  # of estimated work, so that giving up does not depend on the machine
+_PILOT_SWEEPS, _MOST_PILOTS = 6, 6  # to space a new ladder
+# From these spacings on, each kind of cluster move gets this much time for each unit spent on single sites.
+_SLOW, _FIRST_SHARE = 4, 0.25
+_VERY_SLOW, _FULL_SHARE = 64, 2.0
+_AMPLE_SEARCH = 2**20  # sweeps
+_DEFAULT_OPERATIONS, _LEAST_DEFAULT_SWEEPS = 1e11, 50_000  # counted, so that giving up does not depend on the machine
+
+Result = TypeVar("Result")
 
 
-class Draws(NamedTuple):
-    spins: np.ndarray
-    diagnostics: dict[str, Any]
+class Chains:
+    """`CHAINS` chains at each of the ascending `targets` of β, from a population of that many walkers.
 
-
-class _Run:
-    """The chains on one ladder, and how far apart their draws need to be."""
+    Attributes:
+        ladder: The β of each rung. It ends at the last target, and unless that is its only rung it starts at 0.
+        spacing: Sweeps between draws.
+        time: The longest autocorrelation time in the last round, in draws.
+        descents: Walkers that went from the hottest rung to the coldest in that round.
+        settled_round: That round's record, if it passed and the chains had been warmed up before it.
+        sweeps: Of each rung, so far.
+        max_sweeps: When to give up, in sweeps of one chain summed over its rungs. `advice` ends that message.
+    """
 
     def __init__(
-        self, ising: Terms, chains: SpinChains | LineChains, ladder: np.ndarray, rng: np.random.Generator
+        self, population: Population, targets: np.ndarray, rng: np.random.Generator, max_sweeps: int | None, advice: str
     ) -> None:
-        self.ising, self.chains, self.ladder, self.rng = ising, chains, ladder, rng
-        chains.keep(np.zeros(len(ladder), int))
-        self.spacing, self.sweeps, self.work = 1, 0, 0
-        self.time = math.inf  # in draws, as last measured
-        self.length = ROUND // 2  # of the half-chains that it was measured on
+        self.population = population
+        self.targets = targets
+        self.ladder = targets[-1:]
+        self.spacing = 1
+        self.time = math.inf
         self.descents = 0
-        # Without fields s and −s are equally likely, so chains need agree only up to that flip.
-        self.anchor = None if ising.linear.any() else int(ising.largest_fields().argmax())
+        self.settled_round: Record | None = None
+        self.sweeps = 0
+        self.rng = rng
+        self._advice = advice
+        self._walkers = np.arange(CHAINS)[:, None]
+        self._work = 0
+        self._warm_since = 0  # in sweeps
+        self._is_settled = False
+        self._is_eased = False
+        self._needs_round_trips = False
+        self._valleys = None
+        if isinstance(population, IsingPopulation):
+            self._valleys = Valleys(population, rng)
+            self._valleys.seed(self._walkers)
+        # Swaps can make chains look alike before they have mixed, unless they have only one valley to be in.
+        self._has_one_valley = self._valleys is not None and self._valleys.is_single
+        self._expected_rungs = population.thermodynamic_length(targets[-1])
+        self._max_sweeps = max_sweeps
 
     @property
-    def next_work(self) -> int:
-        return self.work + ROUND * self.spacing * len(self.ladder)
+    def max_sweeps(self) -> int:
+        least = _LEAST_DEFAULT_SWEEPS * max(len(self.targets) // 20, 1)
+        return self._max_sweeps or max(int(_DEFAULT_OPERATIONS / (CHAINS * self.population.cost)), least)
 
-    def advance(self, num_draws: int, progress: Progress) -> Record:
-        self.sweeps += num_draws * self.spacing
-        self.work += num_draws * self.spacing * len(self.ladder)
-        return self.chains.run(self.ladder, num_draws, self.spacing, stream_key(self.rng), progress)
+    @property
+    def path(self) -> Path:
+        return ladders.path_through(self.ladder, self.targets[0])
 
-    def tune(self, record: Record) -> bool:
-        """Respace the ladder if its swaps fail too often or it has rungs to spare. Says whether it did."""
-        attempts = CHAINS * record.draws.shape[1] * self.spacing / 2
-        refused = record.rejections.sum(axis=0) / attempts
-        # For Gaussian energies a swap fails with probability erf(distance), and distances add.
-        reached = np.concatenate([[0], np.cumsum(erfinv(np.clip(refused, 1e-6, 0.98)))])
-        rungs = min(2 + int(reached[-1] / 0.4), MOST_RUNGS)
-        if len(self.ladder) == 1 or (refused.max() < 0.65 and len(self.ladder) < 1.5 * rungs + 2):
+    @property
+    def r_hat(self) -> float:
+        return r_hat(self.time, ROUND // 2)
+
+    @property
+    def is_spent(self) -> bool:
+        return self._work > self.max_sweeps
+
+    def converged(self, collect: Callable[["Chains"], Result | None], *, from_zero: bool = False) -> Result:
+        """Equilibrate, and `collect`. That returns None if its longer run shows that the chains had not settled.
+
+        With `from_zero` the ladder starts at β = 0 whether or not mixing needs that.
+        """
+        is_cheap = self._expected_rungs <= self.population.short_ladder and not self._has_one_valley
+        while True:
+            with Progress("Equilibrating") as progress:
+                if (from_zero or is_cheap) and self._lacks_ladder:
+                    self._build_ladder(progress)
+                if not self.sweeps:
+                    self.run(Recording(1, ROUND // 4, states=False, observables=False), progress)
+                while not self._is_settled:
+                    self._round(progress)
+            if (result := collect(self)) is not None:
+                return result
+            self._is_settled = False
+            self.spacing *= 2
+
+    def run(self, recording: Recording, progress: Progress) -> Record:
+        self.sweeps += recording.num_draws * recording.spacing
+        self._work += recording.num_draws * recording.spacing * len(self.ladder)
+        recording = recording._replace(swaps=self._needs_round_trips or self._has_one_valley)
+        return temper(self.population, self._walkers, self.path, recording, stream_key(self.rng), progress)
+
+    def favour_energy(self) -> None:
+        """Equilibrium holds under any valid moves, so a run that wants only energies may change to cheaper ones.
+
+        `spacing` no longer holds after that, and `still_settled` only looks for valleys.
+        """
+        self.population.favour_energy()
+        self._is_eased = True
+
+    def still_settled(self, record: Record, spacing: int, progress: Progress) -> bool:
+        """Whether a later run, of draws `spacing` apart, bears out the round that passed.
+
+        The bar is lower, since there may be many such runs, and one would sooner or later fail by chance.
+        """
+        if record.states.shape[1] >= ROUND // 2 and not self._is_eased:
+            time = self._longest_time(record) * min(spacing / self.spacing, 1)
+            if time > 2 * SETTLED:
+                self.time = time
+                return False
+        return not self._moved_to_deeper_valley(record, progress)
+
+    @property
+    def _lacks_ladder(self) -> bool:
+        return len(self.ladder) == 1 and self.ladder[0] > 0
+
+    def _round(self, progress: Progress) -> None:
+        self._add_remedies(progress)
+        if self._work + ROUND * self.spacing * len(self.ladder) > self.max_sweeps:
+            raise checks.ConvergenceError(self._failure())
+        is_warm = self.sweeps - self._warm_since >= ROUND * self.spacing // 4
+        record = self.run(Recording(ROUND, self.spacing), progress)
+        if self._respace(record):
+            self.spacing = _even(1.25 * self.spacing)  # so that a ladder that keeps changing cannot hold the run up
+            return
+        self.time = self._longest_time(record)
+        self.descents = int(record.descents.sum())
+        if self.time > SETTLED:
+            self.spacing = _even(self.spacing * np.clip(1.4 * self.time / SETTLED, 1.5, 4))
+        elif self._needs_round_trips and self.descents < 2 * CHAINS:
+            self.spacing *= 2
+        else:
+            self._is_settled = not self._moved_to_deeper_valley(record, progress)
+            self.settled_round = record if is_warm else None
+
+    def _longest_time(self, record: Record) -> float:
+        """The autocorrelation time, in draws, of whatever the halves of the chains disagree on most."""
+        length = record.states.shape[1] // 2
+        states = record.states[:, : 2 * length].reshape(2 * CHAINS, length, -1)
+        frequencies = self.population.frequencies(states)
+        pooled = frequencies.mean(axis=0)
+        longest = autocorrelation_time(frequencies, pooled * (1 - pooled), length).max(initial=0)
+
+        # Rounding alone can give one state energies that differ by this much, in units of the model.
+        rounding = 1e-6 * math.sqrt(states.shape[2])
+        for observable, unit in ((ENERGY, self.population.unit), (ABS_M, 1.0)):
+            values = record.observables[:, : 2 * length, :, observable].reshape(2 * CHAINS, length, -1)
+            values = (values - values[0, 0]) / unit
+            means = values.mean(axis=1)
+            variance = np.einsum("cdr,cdr->r", values, values) / (2 * CHAINS * length) - means.mean(axis=0) ** 2
+            longest = max(longest, autocorrelation_time(means, variance + rounding**2, length).max())
+        return float(longest)
+
+    def _moved_to_deeper_valley(self, record: Record, progress: Progress) -> bool:
+        """Look under each chain's lowest draw. If that shows a far deeper valley, some chains start there afresh."""
+        if self._valleys is None:
             return False
-        place = np.interp(np.linspace(0, reached[-1], rungs), reached, np.arange(len(reached)))
-        beta, unit = self.ladder[-1], self.chains.model.unit
-        self.ladder = np.sinh(np.interp(place, np.arange(len(reached)), np.arcsinh(self.ladder * unit))) / unit
-        self.ladder[-1] = beta
-        self.chains.keep(np.rint(place).astype(int))
+        lowest = record.observables[:, :, -1, ENERGY].argmin(axis=1)
+        # Slow mixing means a rugged landscape. It gets a search, and a quick agreement must not cut that short.
+        sampled = self._work * CHAINS
+        search_sweeps = max(sampled // 2, min(8 * sampled, _AMPLE_SEARCH)) if self.spacing >= _SLOW else 0
+        if not self._valleys.deepened_by(record.states[np.arange(CHAINS), lowest], search_sweeps, progress):
+            return False
+        self._valleys.seed(self._walkers)
+        self._warm_since = self.sweeps
+        self.run(Recording(1, ROUND * self.spacing // 2, states=False, observables=False), progress)
         return True
 
-    def is_settled(self, record: Record) -> bool:
-        _, count, size = record.draws.shape
-        self.length = count // 2
-        halves = record.draws[:, : 2 * self.length].reshape(2 * CHAINS, self.length, size)
-        levels = energies(self.ising._replace(offset=0.0), halves.reshape(-1, size)) / self.chains.model.unit
-        if self.anchor is not None:
-            halves = halves * halves[:, :, self.anchor, None]
-        up = (1 + halves.sum(axis=1, dtype=np.int32) / self.length) / 2
-        self.time = slowest_time(up, levels.reshape(2 * CHAINS, -1))
-        self.descents = int(record.descents.sum())
-        return self.time <= SETTLED and (len(self.ladder) == 1 or self.descents >= 2 * CHAINS)
+    def _add_remedies(self, progress: Progress) -> None:
+        self._is_eased = False
+        if self.spacing >= _SLOW and self._valleys is not None:
+            self._valleys.allow_cluster_moves(_FULL_SHARE if self.spacing >= _VERY_SLOW else _FIRST_SHARE)
+        # A walker needs about rungs² sweeps to cross a ladder. Until a round is that long, swaps would only delay it.
+        sweeps = ROUND * self.spacing
+        if self._lacks_ladder and sweeps >= max(self._expected_rungs**3 / 4, 4 * _SLOW * ROUND):
+            self.spacing = _even(max(self.spacing / self._expected_rungs, self._expected_rungs**2 / (2 * ROUND)))
+            self._build_ladder(progress)
+        elif len(self.ladder) > 1 and sweeps >= len(self.ladder) ** 2 / 2:
+            self._needs_round_trips = not self._has_one_valley
+
+    def _build_ladder(self, progress: Progress) -> None:
+        self._needs_round_trips = ROUND * self.spacing >= self._expected_rungs**2 / 2 and not self._has_one_valley
+        if self._is_settled:  # the new rungs start close to equilibrium, and swaps will help
+            self.spacing = min(self.spacing, _even(max(self.spacing / 2, _SLOW)))
+        ladder = ladders.first_ladder(self.targets, self.population.unit, math.ceil(self._expected_rungs / 2) + 3)
+        self._move_to(ladder, np.zeros(len(ladder), int))
+        self._warm_since = self.sweeps
+        for _ in range(_MOST_PILOTS):
+            self.run(Recording(1, _PILOT_SWEEPS, states=False, observables=False), progress)
+            if not self._respace(self.run(Recording(_PILOT_SWEEPS, 1, states=False), progress)):
+                break
+
+    def _respace(self, record: Record) -> bool:
+        """Respace the ladder if neighbours overlap too little or it has rungs to spare. Says whether it did."""
+        if len(self.ladder) == 1:
+            return False
+        distance = ladders.SWAPPING_DISTANCE if self._needs_round_trips else ladders.BRIDGING_DISTANCE
+        better = ladders.respaced(self.path, record.observables, self.targets, self.population.unit, distance)
+        if better is not None:
+            self._move_to(*better)
+        return better is not None
+
+    def _move_to(self, ladder: np.ndarray, old_rungs: np.ndarray) -> None:
+        self.population.take(self._walkers[:, old_rungs].ravel())
+        self._walkers = np.arange(CHAINS * len(ladder)).reshape(CHAINS, -1)
+        self.ladder = ladder
+        self._is_settled = False
+
+    def _failure(self) -> str:
+        if self.time == math.inf:
+            seen = "no round of checks was completed"
+        elif self.time > SETTLED:
+            seen = f"the chains still disagree (R-hat {self.r_hat:.3g})"
+        elif self._needs_round_trips and self.descents < 2 * CHAINS:
+            seen = f"only {self.descents} replicas crossed the ladder of temperatures"
+        else:
+            seen = "no round of checks was completed after the last change of ladder or valley"
+        return (
+            f"Monte Carlo did not reach equilibrium at beta={self.targets[-1]:g} "
+            f"within max_sweeps={self.max_sweeps}: {seen}. {self._advice}"
+        )
 
 
-def sample_equilibrium(
-    ising: Terms, beta: float, gamma: np.ndarray, num_reads: int, rng: np.random.Generator, max_sweeps: int | None
-) -> Draws:
-    """Nearly independent draws from e^(−βH), or a ConvergenceError after `max_sweeps` of a chain's replicas."""
-    hot, cold = flip_range(ising, 0.5, 0.01)
-    starts = random_spins(rng, CHAINS, len(ising.linear))
-    octaves = math.log2(beta) - math.log2(hot) if beta > hot else 0
-    first_ladder = geometric(min(hot, beta), beta, 1 + min(math.ceil(octaves), 64)) if beta else np.empty(0)
-
-    def new_run(ladder: np.ndarray) -> _Run:
-        chains = LineChains(ising, beta, starts, gamma) if beta and gamma.any() else SpinChains(ising, beta, starts)
-        return _Run(ising, chains, ladder, rng)
-
-    with Progress("Equilibrating") as progress:
-        quench = Plan(geometric(hot, min(cold, 1e4 * hot), 128), 128)
-        anneal(lay_out(ising), starts[: CHAINS // 2], quench, stream_key(rng), progress)
-        runs = [new_run(np.concatenate([[0.0], first_ladder]))]
-        max_sweeps = max_sweeps or max(int(DEFAULT_NANOSECONDS / runs[0].chains.nanoseconds), 20_000)
-        if _rungs_needed(ising, beta) > runs[0].chains.long_ladder:
-            # A big model may mix well enough at its own temperature to make so long a ladder a waste.
-            runs.insert(0, new_run(np.array([beta])))
-        while True:
-            run = min(runs, key=lambda run: run.next_work * (1 if len(run.ladder) == 1 else len(runs)))
-            if sum(other.work for other in runs if other is not run) + run.next_work > max_sweeps:
-                raise ConvergenceError(_failure(min(runs, key=lambda run: run.time), beta, max_sweeps))
-            record = run.advance(ROUND, progress)
-            if run.tune(record):
-                run.spacing += run.spacing // 2 + (run.sweeps > 6 * ROUND)
-            elif not run.is_settled(record):
-                run.spacing *= 2
-            elif draws := _collect(run, num_reads):
-                return draws
-
-
-def _rungs_needed(ising: Terms, beta: float) -> float:
-    """About √(heat capacity): each spin adds (β × its field)², and at most one."""
-    fields, couplings = (
-        np.minimum(np.abs(terms), 1 / max(beta, 1e-300)) * beta for terms in (ising.linear, ising.quadratic)
-    )
-    return 1.5 * math.sqrt(np.minimum(fields**2 + ising.per_spin(couplings**2) / 2, 1).sum())
-
-
-def _collect(run: _Run, num_reads: int) -> Draws | None:
-    """The samples, unless this longer run shows that the chains had not settled after all."""
-    time = run.time * run.spacing
-    run.spacing = math.ceil(3 * max(run.time, 1) * run.spacing)
-    each = -(-num_reads // CHAINS)
-    with Progress("Sampling", CHAINS * each * run.spacing) as progress:
-        record = run.advance(each, progress)
-    if each >= ROUND and not run.is_settled(record):
-        return None
-    spins = record.draws.transpose(1, 0, 2).reshape(CHAINS * each, -1)[:num_reads]
-    if run.anchor is not None:
-        spins = spins * random_spins(run.rng, num_reads, 1)
-    return Draws(
-        spins,
-        {
-            "mean_energy": mean_over_chains(energies(run.ising, spins), np.arange(num_reads) % CHAINS),
-            "r_hat": r_hat(run.time, run.length),
-            "autocorrelation_time": time,
-            "sweeps_between_reads": run.spacing,
-            "num_sweeps": run.sweeps,
-            "num_chains": CHAINS,
-            "ladder": run.ladder.tolist(),
-            "round_trips": run.descents if len(run.ladder) > 1 else 0,
-        },
-    )
-
-
-def _failure(run: _Run, beta: float, max_sweeps: int) -> str:
-    if run.time == math.inf:
-        seen = "no round of checks was completed"
-    elif run.time > SETTLED:
-        seen = f"the chains still disagree (R-hat {r_hat(run.time, run.length):.3g})"
-    else:
-        seen = f"only {run.descents} replicas crossed the ladder of temperatures"
-    return (
-        f"Monte Carlo did not reach equilibrium at beta={beta:g} within max_sweeps={max_sweeps}: {seen}. "
-        "Raise max_sweeps or lower beta; for low energies alone, use ParallelTemperingSampler"
-    )
+def _even(spacing: float) -> int:
+    """World lines have a cluster update every second sweep, and are best read just after it."""
+    return 2 * math.ceil(spacing / 2)

@@ -12,6 +12,11 @@ from qbmlab.core.runtime import hashed
 LARGEST_ALLOWANCE = 32 * math.log(2)
 _BATCH = 32 * LANES
 
+# Rules for accepting a move that costs x = β ΔE, each in detailed balance. Metropolis, min(1, e⁻ˣ), is quickest when
+# cold, but when hot it just flips every spin. Heat bath, 1 / (1 + eˣ), forgets at once when hot. In between,
+# (1 + e³ˣ)^(−1/3) decorrelates the energy well at any temperature.
+METROPOLIS, HEAT_BATH, IN_BETWEEN = range(3)
+
 
 class Noise(NamedTuple):
     """A stream of allowances: random X such that accepting a move when β ΔE ≤ X is the chosen rule.
@@ -22,11 +27,11 @@ class Noise(NamedTuple):
     state: np.ndarray
     ready: np.ndarray
     left: np.ndarray  # how many values of `ready` are unused
-    heat_bath: bool  # otherwise Metropolis
+    rule: int
 
 
-def new_noise(heat_bath: bool) -> Noise:
-    return Noise(aligned((4,), np.uint32), scratch((_BATCH + LANES,), np.float32), scratch((1,), np.int64), heat_bath)
+def new_noise(rule: int) -> Noise:
+    return Noise(aligned((4,), np.uint32), scratch((_BATCH + LANES,), np.float32), scratch((1,), np.int64), rule)
 
 
 @inlined
@@ -58,7 +63,10 @@ def _refill(noise: Noise) -> None:
     fill_uniform(noise.state, noise.ready[:_BATCH])
     for row in range(_BATCH // LANES):
         u = load(noise.ready, row)
-        store(noise.ready, row, 0.0 - log32(u / ((1.0 - u) + 2.0**-32) if noise.heat_bath else u))
+        if noise.rule == IN_BETWEEN:
+            u = u * u * u
+        allowance = 0.0 - log32(u if noise.rule == METROPOLIS else u / ((1.0 - u) + 2.0**-32))
+        store(noise.ready, row, allowance * (1 / 3) if noise.rule == IN_BETWEEN else allowance)
 
 
 @inlined

@@ -1,159 +1,223 @@
-"""Parallel tempering: chains of replicas on a ladder of β, whose neighbours trade places.
+"""Parallel tempering: chains of walkers on a ladder of points along a path, whose neighbours trade places.
 
-Every replica of every chain is one lane, so a single chain fills the vectors as well as many do.
+Even and odd pairs take turns to swap, which carries a walker along the ladder without a random walk
+(Syed, Bouchard-Côté, Deligiannidis and Doucet's non-reversible scheme). Every walker of every chain is one
+slot, so a single chain of spins fills the vectors as well as many do.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from qbmlab.core import checks
-from qbmlab.core.lanes import LANES, inlined, kernel, scratch
-from qbmlab.core.model import Terms
+from qbmlab.core.lanes import inlined, kernel, scratch
 from qbmlab.core.progress import Progress
 from qbmlab.core.runtime import DONE, STOP, hashed, run_blocks
-from qbmlab.montecarlo.anneal import geometric
-from qbmlab.montecarlo.clusters import Clusters, flip_clusters
-from qbmlab.montecarlo.couplings import Couplings
-from qbmlab.montecarlo.spins import (
-    REFRESH_EVERY,
-    Walkers,
-    copy_in,
-    copy_out,
-    in_model_units,
-    measure,
-    new_walkers,
-    restart,
+from qbmlab.montecarlo.noise import METROPOLIS, Noise, new_noise, next_place, reseed
+from qbmlab.montecarlo.populations.base import (
+    ENERGY,
+    KINKS,
+    NUM_OBSERVABLES,
+    Path,
+    Population,
+    add_kinks,
+    copy_slices,
+    copy_state,
+    enter,
+    leave,
+    magnetize,
     sweep,
 )
-from qbmlab.montecarlo.swaps import Ladders, Record, line_up, new_ladders, new_record, swap
+
+
+class Recording(NamedTuple):
+    """What a run does and keeps: `num_draws` looks at every chain, `spacing` sweeps apart."""
+
+    num_draws: int
+    spacing: int
+    swaps: bool = True
+    states: bool = True
+    observables: bool = True
+    best: bool = False  # a draw is the state of least energy that the chain has seen, in place of its coldest
+
+
+class Record(NamedTuple):
+    """What a run leaves, for each chain. An array that was not asked for has no draws."""
+
+    states: np.ndarray  # (chains, draws, variables), of the coldest rung
+    slices: np.ndarray  # the same for world lines, as the bytes of `copy_slices`
+    kinks: np.ndarray  # (chains, variables): the coldest rung's, summed over those draws
+    observables: np.ndarray  # (chains, draws, rungs, NUM_OBSERVABLES), with energies in the model's own units
+    rejections: np.ndarray  # (chains, rungs − 1): refused swaps
+    descents: np.ndarray  # (chains,): walkers that came all the way from the hottest rung to the coldest
+
+
+class _Ladder(NamedTuple):
+    betas: np.ndarray
+    drives: np.ndarray
+    log_drives: np.ndarray
 
 
 class _Block(NamedTuple):
-    """Working space for the few chains that share vectors."""
+    """Working space for the few chains that share a workspace."""
 
-    walkers: Walkers
-    ladders: Ladders
+    holders: np.ndarray  # (chains, rungs): which slot stands on each rung
+    from_top: np.ndarray  # for each slot: has it touched the hottest rung since the coldest?
     lowest: np.ndarray  # for each chain: the least energy seen
-
-
-def search_ladder(ising: Terms, num_replicas: int) -> np.ndarray:
-    """A ladder for finding ground states: from where a spin glass melts to where its softer spins freeze."""
-    reach = ising.largest_fields().max(initial=0)
-    if reach == 0:
-        return np.ones(num_replicas)
-    typical = reach * np.sqrt((ising.linear / reach) ** 2 + ising.per_spin((ising.quadratic / reach) ** 2))
-    typical = np.sort(typical[typical > 0])
-    soft, stiff = typical[len(typical) // 20], typical[len(typical) * 3 // 4]
-    return geometric(1 / (0.75 * stiff), 1 / (0.11 * soft), num_replicas)
+    observables: np.ndarray  # for each slot
+    noise: Noise
 
 
 def temper(
-    model: Couplings,
-    clusters: Clusters,
-    states: np.ndarray,
-    ladder: np.ndarray,
-    num_draws: int,
-    spacing: int,
-    key: np.uint64,
-    progress: Progress,
-    *,
-    search: bool,
+    population: Population, chains: np.ndarray, ladder: Path, recording: Recording, key: np.uint64, progress: Progress
 ) -> Record:
-    """Run each chain for `num_draws` × `spacing` sweeps. Progress counts one sweep of one chain.
+    """Run each row of `chains`, which numbers the walkers on the rungs of `ladder`, hottest first, and is kept current.
 
-    `ladder` ascends. `states` is (chains, k, sites) and is updated in place: it holds the k coldest
-    replicas, and any others start at random. A draw is the coldest replica, moved by heat bath; with
-    `search` it is the best state seen so far, and moves are Metropolis.
+    Progress counts one sweep of one chain.
     """
-    num_chains, _, size = states.shape
-    rungs = len(ladder)
-    width = next(count for count in range(1, LANES + 1) if -count * rungs % LANES <= count * rungs / 10)
-    groups, num_blocks = -(-width * rungs // LANES), -(-num_chains // width)
-    checks.fits_in_memory(
-        f"{rungs} replicas of {size} spins",
-        2 * groups * LANES * size * model.linear.itemsize + 8 * num_chains * rungs,
-        "use fewer replicas",
+    num_chains, rungs = chains.shape
+    size, lanes = population.states.shape[1], population.lanes
+    # The fewest chains that fill whole vectors but for a tenth.
+    width = next(count for count in range(1, lanes + 1) if -count * rungs % lanes <= count * rungs / 10)
+    record = Record(
+        np.empty((num_chains, recording.num_draws * recording.states, size), population.states.dtype),
+        np.empty((num_chains, recording.num_draws * recording.states, size * population.is_quantum), np.uint8),
+        np.zeros((num_chains, size * population.is_quantum)),
+        np.empty((num_chains, recording.num_draws * recording.observables, rungs, NUM_OBSERVABLES)),
+        np.zeros((num_chains, rungs - 1), np.int64),
+        np.zeros(num_chains, np.int64),
     )
-    record = new_record(num_chains, num_draws, size, rungs)
-    ladder = in_model_units(model, ladder)
+    betas, drives = ladder.in_units(population.unit)
+    points = _Ladder(betas, drives, np.log(drives) if population.is_quantum else drives)
 
     def task(first: int, last: int, signal: np.ndarray) -> None:
-        walkers = new_walkers(model, groups, heat_bath=not search)
-        block = _Block(walkers, new_ladders(width, rungs), scratch((width,), np.float64))
-        _temper(model, clusters, states, ladder, spacing, search, key, first, last, block, record, signal)
+        slots = width * rungs
+        block = _Block(
+            scratch((width, rungs), np.uint32),
+            scratch((slots,), np.bool_),
+            scratch((width,), np.float64),
+            scratch((slots, NUM_OBSERVABLES), np.float64),
+            new_noise(METROPOLIS),
+        )
+        work = population.workspace(slots, weighed=True)
+        _temper(work, block, chains, np.empty(slots, chains.dtype), points, recording, key, first, last, record, signal)
 
-    sweeps = num_blocks * groups * (num_draws * spacing + 4)
-    run_blocks(task, num_blocks, sweeps * (model.sweep_nanoseconds + clusters.nanoseconds), progress)
+    num_blocks = -(-num_chains // width)
+    sweeps = num_blocks * max(width * rungs, lanes) * (recording.num_draws * recording.spacing + 4)
+    run_blocks(task, num_blocks, sweeps * population.cost, progress)
+    record.observables[..., ENERGY] *= population.unit
     return record
 
 
 @kernel
 def _temper(
-    model: Couplings,
-    clusters: Clusters,
-    states: np.ndarray,
-    ladder: np.ndarray,
-    spacing: int,
-    search: bool,
+    work: Any,
+    block: _Block,
+    chains: np.ndarray,
+    walkers: np.ndarray,
+    ladder: _Ladder,
+    recording: Recording,
     key: np.uint64,
     first_block: int,
     last_block: int,
-    block: _Block,
     record: Record,
     signal: np.ndarray,
 ) -> None:
-    walkers, (width, rungs) = block.walkers, block.ladders.holders.shape
+    width, rungs = block.holders.shape
     for number in range(first_block, last_block):
         first = number * width
-        chains = min(width, len(states) - first)
-        _start(block, states[first : first + chains], ladder, hashed(key, number))
-        done = 0
-        for draw in range(record.draws.shape[1]):
-            for _ in range(spacing):
-                for group in range(-(-chains * rungs // LANES)):
-                    if signal[STOP]:
-                        return
-                    if done % REFRESH_EVERY == 0:
-                        measure(model, walkers, group)
-                    sweep(model, walkers, group, min(chains * rungs - group * LANES, LANES))
-                    if len(clusters.members):
-                        flip_clusters(model, clusters, walkers, group)
-                swap(block.ladders, ladder, walkers.betas, walkers.energies, done & 1, record, first, chains)
-                if search:
-                    for chain in range(chains):
-                        _keep_best(block, chain, record.draws[first + chain, draw])
-                signal[DONE] += chains
-                done += 1
-            if not search or spacing == 0:
-                for chain in range(chains):
-                    copy_out(walkers, block.ladders.holders[chain, -1], record.draws[first + chain, draw])
-        for chain in range(chains):
-            for back in range(1, states.shape[1] + 1):
-                copy_out(walkers, block.ladders.holders[chain, -back], states[first + chain, -back])
+        count = min(width, len(chains) - first)
+        own = walkers[: count * rungs]
+        for slot in range(len(own)):
+            chain, rung = divmod(slot, rungs)
+            own[slot] = chains[first + chain, rung]
+            block.from_top[slot] = False
+            block.lowest[chain] = np.inf
+            _place(work, block, ladder, chain, rung, slot)
+        enter(work, own, hashed(key, 2 * number))
+        reseed(block.noise, hashed(key, 2 * number + 1))
+
+        step = 0
+        for draw in range(recording.num_draws):
+            for _ in range(recording.spacing):
+                # Swaps come first, so that what a sweep leaves behind belongs to the rung on which it is recorded.
+                if recording.swaps and step:
+                    _swap(work, block, ladder, (step - 1) & 1, record, first, count)
+                sweep(work, len(own), step, signal)
+                if signal[STOP]:
+                    return
+                if recording.best:
+                    for chain in range(count):
+                        _keep_best(work, block, chain, record.states[first + chain, draw])
+                signal[DONE] += count
+                step += 1
+            if recording.observables:
+                _observe(work, block, record, first, count, draw)
+            if recording.states and not (recording.best and step):
+                for chain in range(count):
+                    _read_coldest(work, np.int64(block.holders[chain, -1]), record, first + chain, draw)
+        if recording.swaps and step:
+            _swap(work, block, ladder, (step - 1) & 1, record, first, count)
+
+        leave(work, own)
+        for chain in range(count):
+            for rung in range(rungs):
+                chains[first + chain, rung] = own[block.holders[chain, rung]]
 
 
 @inlined
-def _start(block: _Block, states: np.ndarray, ladder: np.ndarray, key: np.uint64) -> None:
-    walkers, rungs, size = block.walkers, len(ladder), states.shape[2]
-    restart(walkers, hashed(key, 0))
-    line_up(block.ladders, ladder, walkers.betas, hashed(key, 1))
-    for walker in range(len(states) * rungs):
-        chain, rung = divmod(walker, rungs)
-        block.lowest[chain] = np.inf
-        if rungs - rung <= states.shape[1]:
-            copy_in(walkers, walker, states[chain, rung - rungs])
-            continue
-        for site in range(size):
-            bit = np.int64(hashed(key, 2 + walker * size + site) >> np.uint64(63))
-            walkers.spins[walker // LANES, site, walker % LANES] = 1 - 2 * bit
+def _place(work: Any, block: _Block, ladder: _Ladder, chain: int, rung: int, slot: int) -> None:
+    block.holders[chain, rung] = slot
+    work.betas[slot] = ladder.betas[rung]
+    if len(work.drives):
+        work.drives[slot] = ladder.drives[rung]
 
 
 @inlined
-def _keep_best(block: _Block, chain: int, best: np.ndarray) -> None:
-    rungs = block.ladders.holders.shape[1]
-    for walker in range(chain * rungs, (chain + 1) * rungs):
-        energy = block.walkers.energies[walker]
-        if energy < block.lowest[chain]:
-            block.lowest[chain] = energy
-            copy_out(block.walkers, walker, best)
+def _swap(work: Any, block: _Block, ladder: _Ladder, parity: int, record: Record, first: int, count: int) -> None:
+    holders, from_top, noise = block.holders, block.from_top, block.noise
+    left = noise.left[0]
+    for chain in range(count):
+        for rung in range(parity, len(ladder.betas) - 1, 2):
+            hot, cold = holders[chain, rung], holders[chain, rung + 1]
+            cost = (ladder.betas[rung + 1] - ladder.betas[rung]) * (work.energies[hot] - work.energies[cold])
+            if len(work.kinks):
+                cost -= (ladder.log_drives[rung + 1] - ladder.log_drives[rung]) * (work.kinks[hot] - work.kinks[cold])
+            left = next_place(noise, left, 1)
+            refused = cost > noise.ready[np.uint64(left)]
+            traded = (hot ^ cold) * (1 - refused)  # no branch: its outcome could not be predicted
+            _place(work, block, ladder, chain, rung, np.uint32(hot ^ traded))
+            _place(work, block, ladder, chain, rung + 1, np.uint32(cold ^ traded))
+            record.rejections[first + chain, rung] += refused
+        from_top[holders[chain, 0]] = True
+        record.descents[first + chain] += from_top[holders[chain, -1]]
+        from_top[holders[chain, -1]] = False
+    noise.left[0] = left
+
+
+@inlined
+def _keep_best(work: Any, block: _Block, chain: int, best: np.ndarray) -> None:
+    rungs = block.holders.shape[1]
+    for slot in range(chain * rungs, (chain + 1) * rungs):
+        if work.energies[slot] < block.lowest[chain]:
+            block.lowest[chain] = work.energies[slot]
+            copy_state(work, slot, 0.0, best)
+
+
+@inlined
+def _read_coldest(work: Any, slot: int, record: Record, chain: int, draw: int) -> None:
+    copy_state(work, slot, 0.0, record.states[chain, draw])
+    add_kinks(work, slot, record.kinks[chain])
+    copy_slices(work, slot, record.slices[chain, draw])
+
+
+@inlined
+def _observe(work: Any, block: _Block, record: Record, first: int, count: int, draw: int) -> None:
+    rungs = block.holders.shape[1]
+    magnetize(work, count * rungs, block.observables)
+    for chain in range(count):
+        for rung in range(rungs):
+            slot, row = block.holders[chain, rung], record.observables[first + chain, draw, rung]
+            for k in range(NUM_OBSERVABLES):
+                row[k] = block.observables[slot, k]
+            row[ENERGY] = work.energies[slot]
+            row[KINKS] = work.kinks[slot] if len(work.kinks) else 0.0

@@ -5,10 +5,9 @@ import dimod
 from qbmlab.circuits.thermal import Thermalization, thermalize
 from qbmlab.core.checks import TooLargeError
 from qbmlab.core.model import clamp, read_model
-from qbmlab.exact.gibbs import gibbs_distribution
 from qbmlab.panels.controls import Menu
 from qbmlab.panels.panel import Answer, Panel
-from qbmlab.panels.spin_models import SpinModel
+from qbmlab.panels.spin_models import SpinModel, chances_of_up, pictured_distribution
 from qbmlab.plot.distributions import state_grid
 
 _MOST_SPINS = 8
@@ -33,15 +32,14 @@ def thermalization(bqm: dimod.BinaryQuadraticModel, *, beta: float | None = None
         layers = panel["layers"] if trained else None
         found = thermalize(rest, beta, method=panel["method"], num_layers=layers, seed=seed)
 
-        free = [variable for variable in model.states if variable not in panel.clamped]
-        exact = gibbs_distribution(rest, beta).marginal(free)
+        exact = pictured_distribution(model.system.clamped(panel.clamped), beta)
         ceiling = "" if found.ceiling is None else f" (ceiling {found.ceiling:.4f})"
         return Answer(
             f"Fidelity {found.fidelity:.4f}{ceiling}, KL {found.kl:.2g}, {len(found.circuit)} gates. "
             "The graph shows the circuit's means.",
             state_grid({"exact": exact, "circuit": found.distribution}),
             result=found,
-            marginals=model.marginals(found.distribution, panel.clamped),
+            marginals=model.marginals(chances_of_up(found.distribution), panel.clamped),
             listing=_drawing(found),
             disabled={} if trained else {"layers": "Elimination is not trained, so it has no layers."},
         )

@@ -24,6 +24,7 @@ def spins(states: States, graph: nx.Graph) -> Diagram:
     shape = {
         "kind": "spins",
         "places": layouts.scattered(graph).tolist(),
+        "named": len(graph) <= layouts.MOST_NAMED,
         "couplings": [coupling for *_, coupling in graph.edges(data="coupling")],
         "colours": [colour for _, colour in theme.DIVERGING],
     }

@@ -12,28 +12,31 @@ from typing import Any
 import networkx as nx
 import numpy as np
 from scipy.optimize import isotonic_regression, linear_sum_assignment
+from scipy.sparse.csgraph import shortest_path
 from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
-_MOST_FOR_STRESS = 300  # above this, Kamada and Kawai's method takes seconds
-_MOST_TO_SNAP = 1000
+MOST_NAMED = 64  # more nodes are packed closely, to be drawn without their names
+_MOST_TO_SNAP = 2500
+_PIVOTS = 200
 _LEAST_GRID_SIDE = 8
 _ORDERING_SWEEPS = 12
 
 
 def scattered(graph: nx.Graph) -> np.ndarray:
-    """Neighbours near each other, in a rough square. Above 1,000 nodes they are not kept apart."""
+    """Neighbours near each other, in a rough square. Above 2,500 nodes they are not kept apart."""
     if _is_lattice(graph):
         return _on_lattice(graph)
     if len(graph) <= 2:
         return np.array([[0.0, 0.0], [1.0, 0.0]])[: len(graph)]
+    if len(graph) > MOST_NAMED:
+        return _packed(graph)
     is_long_chain = len(graph) > _LEAST_GRID_SIDE and max(degree for _, degree in graph.degree) <= 2
     places = _on_circle(graph) if is_long_chain else _by_forces(graph)  # forces would straighten a chain
     places -= places.min(axis=0)
     side = max(_LEAST_GRID_SIDE, math.ceil(1.3 * math.sqrt(len(graph))))
-    if len(graph) > _MOST_TO_SNAP:
-        return places * side / places.max()
     closest = KDTree(places).query(places, k=2, p=math.inf)[0][:, 1].min()
-    return places / closest if places.max() <= closest * (side - 1) else _snapped(places, side)
+    return places / closest if places.max() <= closest * (side - 1) else _snapped(places, side, side)
 
 
 def in_rows(graph: nx.Graph, columns: int) -> np.ndarray:
@@ -82,21 +85,40 @@ def _far_ends(graph: nx.Graph) -> list[Any]:
 
 
 def _by_forces(graph: nx.Graph) -> np.ndarray:
-    if len(graph) > _MOST_FOR_STRESS:
-        found = nx.spring_layout(graph, seed=0, weight=None, iterations=50 if len(graph) < 500 else 15)
-    else:
-        steps = dict(nx.shortest_path_length(graph))
-        apart = 1 + max(max(row.values()) for row in steps.values())  # between separate components
-        distances = {node: dict.fromkeys(graph, apart) | row for node, row in steps.items()}
-        found = nx.kamada_kawai_layout(graph, dist=distances)
+    steps = dict(nx.shortest_path_length(graph))
+    apart = 1 + max(max(row.values()) for row in steps.values())  # between separate components
+    distances = {node: dict.fromkeys(graph, apart) | row for node, row in steps.items()}
+    found = nx.kamada_kawai_layout(graph, dist=distances)
     return np.array([found[node] for node in graph], float)
 
 
-def _snapped(places: np.ndarray, side: int) -> np.ndarray:
-    """Each to a cell of its own in a square grid, moving them as little as possible."""
-    stretched = places * (side - 1) / np.maximum(places.max(axis=0), 1e-9)
-    cells = np.indices((side, side), float).reshape(2, -1).T
-    chosen = cells[linear_sum_assignment(((stretched[:, None] - cells) ** 2).sum(axis=2))[1]]
+def _packed(graph: nx.Graph) -> np.ndarray:
+    """Classical scaling of the distances to a few pivots (Brandes and Pich), which unfolds a lattice of any labels."""
+    rng = np.random.default_rng(0)
+    pivots = rng.choice(len(graph), min(len(graph), _PIVOTS), replace=False)
+    steps = shortest_path(nx.to_scipy_sparse_array(graph, weight=None), unweighted=True, indices=pivots).T
+    squares = np.nan_to_num(steps, posinf=1 + steps[np.isfinite(steps)].max()) ** 2
+    squares -= squares.mean(axis=0)
+    axes, lengths, _ = np.linalg.svd(squares - squares.mean(axis=1, keepdims=True), full_matrices=False)
+    points = axes[:, :2] * np.sqrt(lengths[:2]) @ [1, 1j]
+    points += 1e-3 * np.abs(points).max() * rng.normal(size=(len(points), 2)) @ [1, 1j]  # twins would coincide
+
+    turned = points * np.exp(1j * np.linspace(-np.pi / 4, np.pi / 4, 91))[:, None]
+    upright = turned[(np.ptp(turned.real, axis=1) * np.ptp(turned.imag, axis=1)).argmin()]
+    places = np.column_stack([upright.real - upright.real.min(), upright.imag - upright.imag.min()])
+    if len(graph) > _MOST_TO_SNAP:
+        return places * math.sqrt(len(graph)) / places.max()
+    aspect = np.clip(places[:, 0].max() / places[:, 1].max(), 1 / 3, 3)
+    shapes = [(columns, math.ceil(len(graph) / columns)) for columns in range(2, len(graph) // 2)]
+    fitting = [shape for shape in shapes if abs(math.log(shape[0] / shape[1] / aspect)) < 0.35]
+    return _snapped(places, *min(fitting, key=math.prod))
+
+
+def _snapped(places: np.ndarray, columns: int, rows: int) -> np.ndarray:
+    """Each to a cell of its own in a grid, moving them as little as possible."""
+    stretched = places * [columns - 1, rows - 1] / np.maximum(places.max(axis=0), 1e-9)
+    cells = np.indices((columns, rows), float).reshape(2, -1).T
+    chosen = cells[linear_sum_assignment(cdist(stretched, cells, "sqeuclidean"))[1]]
     return chosen - chosen.min(axis=0)
 
 

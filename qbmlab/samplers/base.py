@@ -10,8 +10,9 @@ import numpy as np
 
 from qbmlab.core import checks
 from qbmlab.core.model import Model, index_of
+from qbmlab.core.samples import build_sampleset
 from qbmlab.montecarlo.couplings import energies
-from qbmlab.montecarlo.spins import random_spins
+from qbmlab.montecarlo.moves.spins import random_spins
 
 
 class Sampler(dimod.Sampler):
@@ -86,9 +87,4 @@ def _read_states(initial_states: Any, model: Model) -> np.ndarray:
 def to_sampleset(model: Model, spins: np.ndarray, info: dict[str, Any]) -> dimod.SampleSet:
     """±1 rows as samples in the model's own values, with float64 energies from its own biases."""
     samples = model.from_spins(spins)
-    layout = [("sample", np.int8, spins.shape[1:]), ("energy", np.float64), ("num_occurrences", np.int64)]
-    record = np.empty(len(spins), layout)
-    record["sample"], record["energy"], record["num_occurrences"] = samples, energies(model.given, samples), 1
-    return dimod.SampleSet(
-        record.view(np.dtype((np.record, record.dtype)), np.recarray), model.variables, info, model.vartype
-    )
+    return build_sampleset(samples, energies(model.given, samples), model.variables, model.vartype, info)

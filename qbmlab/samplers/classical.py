@@ -13,10 +13,9 @@ from qbmlab.core import checks
 from qbmlab.core.model import Terms, read_model
 from qbmlab.core.progress import Progress
 from qbmlab.core.runtime import generator, num_threads, stream_key
-from qbmlab.montecarlo.anneal import MOST_KNOTS, Plan, anneal, flip_range, geometric
-from qbmlab.montecarlo.clusters import no_clusters
 from qbmlab.montecarlo.couplings import lay_out
-from qbmlab.montecarlo.tempering import search_ladder, temper
+from qbmlab.montecarlo.solvers.anneal import MOST_KNOTS, Plan, anneal, flip_range, geometric
+from qbmlab.montecarlo.solvers.search import search, search_ladder
 from qbmlab.samplers.base import Sampler, starting_spins, to_sampleset
 
 _SCHEDULE_TYPES = ("linear", "geometric", "custom")
@@ -198,27 +197,16 @@ class ParallelTemperingSampler(Sampler):
         num_replicas = checks.integer("num_replicas", num_replicas)
         checks.fits_in_memory(f"num_replicas={num_replicas}", 1024 * num_replicas, "use fewer")
         ladder = _ladder(model.ising, num_replicas, beta_range, hot_percent, cold_percent)
-        couplings, key = lay_out(model.ising), stream_key(rng)
         with Progress("Tempering", len(spins) * num_sweeps) as progress:
-            record = temper(
-                couplings,
-                no_clusters(couplings),
-                spins[:, None],
-                ladder,
-                1,
-                num_sweeps,
-                key,
-                progress,
-                search=True,
-            )
+            found = search(model.ising, spins, ladder, num_sweeps, rng, progress)
         attempts = len(spins) * ((num_sweeps + 1 - np.arange(num_replicas - 1) % 2) // 2)
-        rates = (attempts - record.rejections.sum(axis=0)) / np.maximum(attempts, 1)
+        rates = (attempts - found.rejections) / np.maximum(attempts, 1)
         info = {
             "resource": num_sweeps * num_replicas,
             "ladder": ladder.tolist(),
             "swap_rates": rates.tolist(),
         }
-        return to_sampleset(model, record.draws[:, 0], info)
+        return to_sampleset(model, found.states, info)
 
 
 def _ladder(ising: Terms, rungs: int, beta_range: Any, hot_percent: Any, cold_percent: Any) -> np.ndarray:

@@ -7,7 +7,7 @@ from qbmlab.core import checks
 from qbmlab.core.model import read_model
 from qbmlab.core.progress import Progress
 from qbmlab.core.runtime import generator, stream_key
-from qbmlab.montecarlo.cim import Machine, run_machine
+from qbmlab.montecarlo.solvers.cim import Machine, run_machine
 from qbmlab.samplers.base import Sampler, count_reads, to_sampleset
 
 

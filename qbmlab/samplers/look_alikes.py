@@ -12,9 +12,11 @@ from qbmlab.core.model import Terms, read_model
 from qbmlab.core.progress import Progress
 from qbmlab.core.runtime import generator, stream_key
 from qbmlab.montecarlo.couplings import lay_out
-from qbmlab.montecarlo.rotors import turn_rotors, upright_rotors
-from qbmlab.montecarlo.spins import random_spins
-from qbmlab.montecarlo.worldlines import Course, evolve, straight_lines
+from qbmlab.montecarlo.importance import follow
+from qbmlab.montecarlo.moves.spins import random_spins
+from qbmlab.montecarlo.populations.base import Path
+from qbmlab.montecarlo.populations.lines import LinePopulation
+from qbmlab.montecarlo.solvers.rotors import turn_rotors, upright_rotors
 from qbmlab.samplers.base import Sampler, count_reads, to_sampleset
 
 _SWEEPS_AT_ONCE, _SPINS_AT_ONCE = 2**16, 2**20
@@ -66,11 +68,10 @@ class PathIntegralSampler(_LookAlike):
     """Simulated quantum annealing: world lines in continuous imaginary time, read out at one time."""
 
     def _anneal(self, run: _Run, spins: np.ndarray) -> None:
-        model, gamma = lay_out(run.ising, for_lines=True), np.ones(spins.shape[1])
-        lines = straight_lines(run.ising, model, spins, run.schedule.a.max() / run.twice_kt)
+        lines = LinePopulation(run.ising, np.ones(spins.shape[1]), spins, run.schedule.a.max() / run.twice_kt)
         for betas, drives in run.stretches():
-            evolve(model, gamma, lines, Course(betas, drives), stream_key(run.rng), run.progress)
-        spins[:] = lines.starts
+            follow(lines, Path(betas, drives), stream_key(run.rng), run.progress)
+        spins[:] = lines.states
 
 
 class SpinVectorSampler(_LookAlike):

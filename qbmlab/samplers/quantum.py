@@ -13,8 +13,8 @@ from qbmlab.core.distribution import outcomes_of
 from qbmlab.core.logs import draw
 from qbmlab.core.model import read_gamma, read_model
 from qbmlab.core.runtime import generator
-from qbmlab.exact.gibbs import gibbs_distribution
 from qbmlab.samplers.base import Sampler, count_reads, to_sampleset
+from qbmlab.thermal.state import gibbs_distribution
 
 _DEFAULT_BATH = OhmicBath()
 _FAINT_FIELD = 0.03  # βΓ for a classical state: enough to equilibrate, and too little to show

@@ -10,11 +10,12 @@ import numpy as np
 from qbmlab.core import checks
 from qbmlab.core.model import Model, index_of, read_model
 from qbmlab.core.samples import read_samples
-from qbmlab.montecarlo.anneal import flip_range, geometric
+from qbmlab.montecarlo.solvers.anneal import flip_range, geometric
 from qbmlab.samplers.boltzmann import BoltzmannSampler
 from qbmlab.samplers.thermometer import compare
 
 _ATTEMPTS, _ENOUGH_TO_CHECK = 7, 1000
+_VALLEYS_EVERY = 20  # calls, from the first: a fit changes its model little from one step to the next
 
 
 class Thermostat:
@@ -41,6 +42,7 @@ class Thermostat:
         for name in self.options.keys() & {"beta", "gamma"}:
             raise ValueError(f"sampler_options must not set {name!r}: the model decides it")
         self.scale: float | None = None
+        self._num_held = 0
         self.carried: dict[str, Any] = {}  # a circuit's last angles, as the start of its next training
 
     def require_quantum(self, gamma: np.ndarray) -> None:
@@ -77,8 +79,15 @@ class Thermostat:
         measured = []
         for _ in range(2 if "beta" in parameters else _ATTEMPTS):
             spins, counts = self._call(bqm * self.scale, model, {"num_reads": reads} | self._fixed(model))
-            fits, beta = compare(model.ising, spins, counts, 1.0)
+            try:
+                fits, beta = compare(model.ising, spins, counts, 1.0, valleys=self._num_held % _VALLEYS_EVERY == 0)
+            except checks.ConvergenceError as error:
+                raise checks.ConvergenceError(
+                    f"the samples of {self.name} cannot be checked: the model is too rugged for our own Monte Carlo to "
+                    "reach equilibrium, so nothing shows that they weigh its valleys rightly"
+                ) from error
             if fits:
+                self._num_held += 1
                 if counts.sum() > num_reads and "num_reads" not in self.options:
                     counts = self.rng.multivariate_hypergeometric(counts.astype(np.int64), num_reads)
                 return spins[counts > 0], counts[counts > 0]
@@ -88,7 +97,7 @@ class Thermostat:
                     break  # the temperature is right, so it is the shape that is wrong
                 self.scale /= min(max(beta, 1 / 8), 8)
         seen = (
-            "they fit no one temperature"
+            "its samples fit no one temperature, as when valleys get the wrong weights"
             if abs(measured[-1] - 1) < 0.1
             else "its samples were colder than can be measured"
         )

@@ -10,6 +10,7 @@ import dimod
 import numpy as np
 from scipy.special import chdtrc
 
+from qbmlab.core.checks import ConvergenceError
 from qbmlab.core.estimate import Estimate
 from qbmlab.core.model import Terms, read_model
 from qbmlab.core.rows import unique_rows
@@ -17,9 +18,11 @@ from qbmlab.core.samples import read_samples
 from qbmlab.exact.basis import all_energies, numbers_of
 from qbmlab.samplers.flips import flip_scores, half_flip_costs, local_fit, pseudolikelihood
 from qbmlab.samplers.frequencies import gibbs_logs, pearson, repeat_fit, whole_fit
+from qbmlab.samplers.reference import Reference
 
 MOST_ENUMERATED = 20
-_BEYOND_CHANCE = 1e-5
+_NO_FIT, _BEYOND_CHANCE = 1e-3, 1e-5
+_BETA_SLACK = 0.005  # of β: as a standard error, it lets a miss of 1% pass
 
 
 class _Test(NamedTuple):
@@ -34,8 +37,8 @@ class Temperature:
     Attributes:
         beta: The local β, by maximum pseudolikelihood; infinite if every sample is a local minimum.
         fit: A p-value for "these are independent samples of some one temperature". Below 0.001, none fits.
-            Up to 20 spins it tests the whole distribution, and beyond only single flips. NaN if there
-            are too few samples to tell.
+            Up to 20 spins it tests the whole distribution. Beyond, it tests single flips, and compares every spin and
+            the energy with equilibrium samples. NaN with too few samples, or if equilibrium is out of reach.
         global_beta: The β with the samples' mean energy. It parts from `beta` out of equilibrium.
         kl: KL(samples ‖ Gibbs at `global_beta`). These two are None beyond 20 spins.
     """
@@ -62,7 +65,7 @@ class Temperature:
     def __repr__(self) -> str:
         local = repr(self.beta) if math.isfinite(self.beta) else f"unbounded ({_why_unbounded(self.beta)})"
         whole = "" if self.global_beta is None else f", global_beta={self.global_beta!r}, kl={self.kl:.2g}"
-        verdict = " (no temperature fits)" if self.fit < 1e-3 else ""
+        verdict = " (no temperature fits)" if self.fit < _NO_FIT else ""
         return f"Temperature(beta={local}{whole}, fit={self.fit:.2g}{verdict})"
 
 
@@ -83,13 +86,26 @@ def effective_beta(bqm: dimod.BinaryQuadraticModel, sampleset: Any) -> Temperatu
     if len(model.variables) <= MOST_ENUMERATED:  # enumerating costs far more than β did, so it waits to be asked for
         test = partial(_whole_test, ising, unit, numbers_of(spins), counts, float(local))
     else:
-        test = partial(_Test, local_fit(costs, spins, counts, local))
+        test = partial(_large_test, ising, spins, counts, local, local_fit(costs, spins, counts, local))
     return Temperature(Estimate(local / unit, local.error / unit), tuple(model.variables), test)
 
 
 def _whole_test(ising: Terms, unit: float, states: np.ndarray, counts: np.ndarray, guess: float) -> _Test:
     beta, kl, fit = whole_fit(all_energies(ising), states, counts, guess)
     return _Test(fit, Estimate(beta / unit, beta.error / unit), kl)
+
+
+def _large_test(ising: Terms, spins: np.ndarray, counts: np.ndarray, beta: Estimate, flips_fit: float) -> _Test:
+    if flips_fit < _BEYOND_CHANCE or not math.isfinite(beta):
+        return _Test(flips_fit)
+    try:
+        valleys_fit = Reference(ising, beta, counts.sum()).fit(spins, counts)
+    except ConvergenceError:
+        valleys_fit = math.nan
+    least = float(np.fmin(flips_fit, valleys_fit))
+    if math.isnan(flips_fit + valleys_fit):  # one test can refute, but not confirm
+        return _Test(least if least < _NO_FIT else math.nan)
+    return _Test(least * (2 - least))  # the chance that either of two tests does as badly
 
 
 def _normalised(ising: Terms, spins: np.ndarray, counts: np.ndarray) -> tuple[Terms, float, np.ndarray, np.ndarray]:
@@ -100,10 +116,11 @@ def _normalised(ising: Terms, spins: np.ndarray, counts: np.ndarray) -> tuple[Te
     return scaled, unit, 2 * rows.view(np.int8) - 1, np.bincount(outcome, counts)
 
 
-def compare(ising: Terms, spins: np.ndarray, counts: np.ndarray, beta: float) -> tuple[bool, float]:
+def compare(ising: Terms, spins: np.ndarray, counts: np.ndarray, beta: float, *, valleys: bool) -> tuple[bool, float]:
     """Whether the samples could be independent draws at `beta`, and the β that suits them best.
 
     A miss must be both beyond chance and large enough to matter: 1% in β, or 5e-4 in KL.
+    Above 20 spins, `valleys` adds the dearer test against our own engine, which may raise ConvergenceError.
     """
     ising, unit, spins, counts = _normalised(ising, spins, counts)
     target, total = beta * unit, counts.sum()
@@ -128,6 +145,8 @@ def compare(ising: Terms, spins: np.ndarray, counts: np.ndarray, beta: float) ->
     )
     local = pseudolikelihood(costs, counts)
     fits &= not min(repeat_fit(ising, spins, counts, target), local_fit(costs, spins, counts, local)) < _BEYOND_CHANCE
+    if fits and valleys:
+        fits = Reference(ising, Estimate(target, _BETA_SLACK * target), total).fit(spins, counts) > _NO_FIT / 10
     return bool(fits), float(local) / unit
 
 

@@ -99,8 +99,8 @@ def test_adjoint_gradients_match_finite_differences(size, kind):
 
 
 def test_training_never_sees_the_exact_state(monkeypatch):
-    monkeypatch.setattr("qbmlab.circuits.thermal.gibbs_state", None)
-    monkeypatch.setattr("qbmlab.exact.gibbs.GibbsState", None)
+    monkeypatch.setattr("qbmlab.circuits.thermal.DenseState", None)
+    monkeypatch.setattr("qbmlab.exact.gibbs.DenseState", None)
     assert ql.thermalize(THREE, gamma=0.5, seed=0).circuit.num_qubits == 6
 
 

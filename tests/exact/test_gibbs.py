@@ -123,6 +123,7 @@ def test_the_series_agrees_with_diagonalisation(beta, gamma, size, kind):
     quick = ql.gibbs_state(bqm[kind], beta, gamma)
     full, operator = quick.at(beta), {0: "X", 1: "Z"}
     assert np.allclose(quick.distribution.to_array(), full.distribution.to_array(), rtol=1e-5, atol=1e-20)
+    assert quick.heat_capacity == pytest.approx(full.heat_capacity, rel=1e-6, abs=1e-8)
     for ask in ("log_z", "energy", "entropy"):
         assert getattr(quick, ask) == pytest.approx(getattr(full, ask), rel=1e-9, abs=1e-10)
     assert np.allclose(quick.density_matrix(), full.density_matrix(), rtol=0, atol=1e-11)
@@ -187,8 +188,8 @@ def test_extremes():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: ql.gibbs_state(glass(27)), "27 spins.*GiB.*BoltzmannSampler"),
-        (lambda: ql.gibbs_state(glass(14), gamma=1), "14 qubits.*GiB"),
+        (lambda: ql.gibbs_distribution(glass(27)), "27 spins.*GiB.*BoltzmannSampler"),
+        (lambda: ql.gibbs_state(glass(14), gamma=1, method="exact"), "14 qubits.*GiB"),
         (lambda: ql.gibbs_state(SparsePauliOp("X" * 14)), "14 qubits"),
         (lambda: ql.gibbs_state(glass(14)).density_matrix(), "reduced"),
         (lambda: ql.gibbs_state(SparsePauliOp("X", 1j)), "Hermitian"),

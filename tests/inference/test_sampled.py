@@ -119,3 +119,20 @@ def test_bad_pairings_are_named():
         ql.MarkovNetwork.from_bqm(FOUR).marginals(sampler=neal.Neal(), sampler_options={"num_sweep": 5})
     with pytest.raises(ValueError, match="instance"):
         ql.MarkovNetwork.from_bqm(FOUR).marginals(sampler=neal.Neal)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_annealer_that_freezes_between_two_valleys_is_refused(seed):
+    bqm = glass(nx.grid_2d_graph(10, 10), seed=seed, field=0.2, coupling=0)
+    bqm.add_quadratic_from(dict.fromkeys(bqm.quadratic, -0.6))
+    net = ql.MarkovNetwork.from_bqm(bqm)
+    with pytest.raises(ql.ConvergenceError, match="valleys"):
+        net.marginals(sampler=ql.Neal(), sampler_options={"num_sweeps": 300}, seed=0)
+    assert np.abs(deviations(net.marginals(method="gibbs", seed=0), net.marginals())).max() < 4.5
+
+
+def test_tempering_weighs_the_valleys_of_a_network_that_is_no_ising_model():
+    lean = np.exp([0.0, 0.03, 0.06])
+    factors = [(edge, 1 + 0.6 * np.eye(3)) for edge in nx.complete_graph(14).edges] + [([k], lean) for k in range(14)]
+    net = ql.MarkovNetwork(dict.fromkeys(range(14), 3), factors).at(1.5)
+    assert np.abs(deviations(net.marginals(method="gibbs", num_reads=1000, seed=0), net.marginals())).max() < 4

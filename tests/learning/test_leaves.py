@@ -4,10 +4,10 @@ import pytest
 
 import qbmlab as ql
 from qbmlab.core.model import read_model
-from qbmlab.learning.annealed import mean_derivatives
-from qbmlab.learning.exact import Table
-from qbmlab.learning.leaves import has_only_leaves, leaf_means, leaf_traces
-from qbmlab.learning.machine import Data, Machine
+from qbmlab.thermal.leaves import has_only_leaves, leaf_means, leaf_traces
+from qbmlab.thermal.machine import Data, Machine
+from qbmlab.thermal.table import Table
+from qbmlab.thermal.traces import mean_derivatives
 from tests.oracles import glass
 
 

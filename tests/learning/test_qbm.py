@@ -13,7 +13,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Binarizer
 
 import qbmlab as ql
-from qbmlab.learning import gradients
 from tests.learning.references import divergence, log_likelihoods, modes
 from tests.oracles import probabilities
 
@@ -105,7 +104,7 @@ def test_sampled_answers_agree_with_exact_ones(monkeypatch):
     exact = ql.QBM(2, gamma=1.0, train_gamma="none", l2=0.02, random_state=0).fit(GAPS)
     sampled = pickle.loads(pickle.dumps(exact))
     sampled.engine_, truth = "worldlines", exact.score(GAPS)
-    monkeypatch.setattr(gradients, "QUICK_ONCE", -1)
+    monkeypatch.setattr("qbmlab.thermal.rule.ONCE", -1)
     score = sampled.score(GAPS)
     assert abs(score - truth) < 4 * score.error and 0 < score.error < 0.06
     assert sampled.score_samples(GAPS) == pytest.approx(exact.score_samples(GAPS), abs=1)

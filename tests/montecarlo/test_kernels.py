@@ -11,9 +11,16 @@ from qbmlab.montecarlo.couplings import lay_out
 from tests.oracles import glass
 
 
-@pytest.mark.parametrize(("heat_bath", "law"), [(False, "expon"), (True, "logistic")])
-def test_allowances_follow_their_law_in_independent_lanes(heat_bath, law):
-    stream = noise.new_noise(heat_bath)
+@pytest.mark.parametrize(
+    ("rule", "law"),
+    [
+        (noise.METROPOLIS, "expon"),
+        (noise.HEAT_BATH, "logistic"),
+        (noise.IN_BETWEEN, lambda x: 1 - (1 + np.exp(3 * x)) ** (-1 / 3)),
+    ],
+)
+def test_allowances_follow_their_law_in_independent_lanes(rule, law):
+    stream = noise.new_noise(rule)
     stream.state[:] = np.random.default_rng(0).integers(0, 2**32, stream.state.shape)
     batches = []
     for _ in range(2000):

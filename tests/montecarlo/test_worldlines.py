@@ -5,8 +5,10 @@ import pytest
 import qbmlab as ql
 from qbmlab.core.model import read_model
 from qbmlab.core.progress import Progress
-from qbmlab.montecarlo.couplings import lay_out
-from qbmlab.montecarlo.worldlines import Course, evolve, straight_lines
+from qbmlab.montecarlo.couplings import energies
+from qbmlab.montecarlo.importance import follow
+from qbmlab.montecarlo.populations.base import Path
+from qbmlab.montecarlo.populations.lines import LinePopulation
 from tests.oracles import FOUR, chi_square, glass
 
 
@@ -27,15 +29,14 @@ def test_a_chain_of_100_qubits_has_the_free_fermion_energies(gamma, beta):
         * (free_fermions(100, 1, gamma - step, beta) - free_fermions(100, 1, gamma + step, beta))
         / (2 * step * beta)
     )
-    mean = ql.BoltzmannSampler().sample(bqm, beta=beta, gamma=gamma, num_reads=2000, seed=0).info["mean_energy"]
+    mean = ql.BoltzmannSampler().sample(bqm, beta=beta, gamma=gamma, num_reads=4000, seed=0).info["mean_energy"]
     assert abs(mean - classical) < 4 * mean.error < 0.03 * abs(classical)
 
     ising = read_model(bqm).ising
-    model = lay_out(ising, for_lines=True)
-    lines = straight_lines(ising, model, np.ones((200, 100), np.int8), beta * gamma)
-    course = Course(np.full(400, beta), np.full(400, beta), measured=200)
-    kinks = evolve(model, np.full(100, gamma), lines, course, np.uint64(0), Progress("")).kinks.sum(axis=1)
-    for values, exact in ((-kinks / beta, quantum), (lines.energies * model.unit, classical)):
+    lines = LinePopulation(ising, np.full(100, gamma), np.ones((200, 100), np.int8), beta)
+    seen = follow(lines, Path(np.full(400, beta), np.full(400, beta)), np.uint64(0), Progress(""), measured=200)
+    levels = energies(ising, seen.spins.reshape(-1, 100)).reshape(200, -1).mean(axis=1)
+    for values, exact in ((-seen.kinks.sum(axis=1) / beta, quantum), (levels, classical)):
         assert abs(values.mean() - exact) < 4 * values.std() / np.sqrt(200) < 0.04 * abs(exact)
 
 

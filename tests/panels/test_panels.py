@@ -80,10 +80,25 @@ def test_twelve_qubits_are_good_to_four_digits(beta):
 
 
 def test_gamma_says_why_it_is_disabled_until_enough_spins_are_clamped():
-    panel = ql.panels.gibbs(glass(14))
+    panel = ql.panels.gibbs(SparsePauliOp("I" * 11 + "ZZZ"))
     assert "clamp 1 more" in panel.live.answer["disabled"]["gamma"]
     panel.clamps[3].value = 1
     assert not panel.live.answer["disabled"]
+
+
+@pytest.mark.parametrize(("size", "gamma"), [(14, 1.0), (60, 0.0), (60, 0.5)])
+def test_a_model_beyond_exact_sizes_is_sampled_under_its_clamps(size, gamma):
+    fields = np.linspace(-1, 1, size)
+    bqm = dimod.BQM(dict(enumerate(fields)) | {"hub": 0}, {(k, "hub"): 0.3 for k in range(size)}, 0, "SPIN")
+    panel = ql.panels.gibbs(bqm.binary, beta=1, gamma=gamma, seed=0)
+    panel.controls["samples"].value, panel.clamps["hub"].value = 10_000, 0
+    if size > 26:
+        assert {up for _, up in panel.live.answer["marginals"]} == {0, 1}
+        panel.controls["shade"].value = "means"
+    shown = dict(zip(panel.clamps, (up - down for down, up in panel.live.answer["marginals"]), strict=True))
+    gaps = np.hypot(fields - 0.3, gamma)
+    assert [shown[k] for k in range(size)] == pytest.approx(-(fields - 0.3) / gaps * np.tanh(gaps), abs=0.04)
+    assert panel.result.num_samples == 10_000 and sum(panel.figure.data[0].y) == pytest.approx(1)
 
 
 def test_a_failure_leaves_no_result_and_the_next_move_recovers():

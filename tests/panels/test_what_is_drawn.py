@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+from collections import Counter
 
 import dimod
 import numpy as np
@@ -263,6 +264,29 @@ def test_a_sampled_network_shows_its_errors(lab):
         for states in drawn(notebook.panel(0)).beliefs.values():
             chance, error = map(float, states["+1"].split("±"))
             assert error == 0.02 and abs(chance - 0.5) < 0.1  # there are no fields
+
+
+def test_a_lattice_of_400_spins_melts(lab):
+    lattice = "dimod.BQM({}, dict.fromkeys(nx.grid_2d_graph(20, 20).edges, -1), 0, 'SPIN')"
+    colours = "all => all.map(disc => getComputedStyle(disc).backgroundColor)"
+    with lab.open(
+        cells=[f"import dimod, networkx as nx, qbmlab as ql\nql.panels.gibbs({lattice}, seed=0)"]
+    ) as notebook:
+        notebook.run_all()
+        panel = notebook.panel(0)
+
+        def shows(least, most, peak):
+            def check(seen):
+                shades = Counter(panel.locator(".qbm-disc").evaluate_all(colours))
+                assert not seen.faded and shades.total() == 400 and least <= max(shades.values()) <= most
+                assert abs(abs(np.argmax(seen.bars[0]) - 20) - peak) <= 1  # of 41 bars, about m = 0
+
+            return check
+
+        eventually(panel, shows(395, 400, 20))
+        type_value(panel, "temperature", 30)
+        eventually(panel, shows(200, 240, 0))
+        assert not overlaps(panel.locator(".qbm-disc"))
 
 
 def overlaps(locator):

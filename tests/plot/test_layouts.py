@@ -35,3 +35,15 @@ def test_rows_have_room_fit_their_width_and_point_arrows_down(graph, columns, di
 def test_a_lattice_keeps_its_shape(layout):
     lattice = nx.grid_2d_graph(3, 5)
     assert np.array_equal(layout(lattice), [(column, row) for row, column in lattice])
+
+
+@pytest.mark.parametrize("shape", [(20, 20), (10, 16)])
+def test_a_large_lattice_is_unfolded_whatever_its_labels(shape):
+    lattice = nx.convert_node_labels_to_integers(nx.grid_2d_graph(*shape))
+    places = layouts.scattered(lattice)
+    assert np.mean([np.abs(places[u] - places[v]).sum() for u, v in lattice.edges]) < 1.15
+
+
+@pytest.mark.parametrize("graph", [nx.empty_graph(70), nx.star_graph(100), nx.path_graph(65), nx.complete_graph(67)])
+def test_large_graphs_of_any_shape_get_a_cell_for_each_node(graph):
+    assert closest(layouts.scattered(graph)) == 1

@@ -88,3 +88,22 @@ def test_the_method_follows_the_size():
         sample(glass(40), method="exact")
     with pytest.raises(ValueError, match="method.*'mcmc'"):
         sample(FOUR, method="mcmc")
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_planted_valley_that_the_chains_cannot_weigh_is_refused(seed):
+    with pytest.raises(ql.ConvergenceError, match="disagree"):
+        sample(ql.wishart(100, alpha=0.75, seed=0).bqm, beta=5.5, num_reads=500, max_sweeps=400_000, seed=seed)
+
+
+@pytest.mark.parametrize("method", ["exact", "monte_carlo"])
+def test_the_mean_energy_allows_for_excitations_that_were_never_drawn(method):
+    truths = {beta: ql.gibbs_state(FOUR, beta).energy for beta in np.linspace(3, 15, 60)}
+    means = [
+        sample(FOUR, beta=beta, num_reads=64, method=method, seed=k).info["mean_energy"]
+        for k, beta in enumerate(truths)
+    ]
+    misses = np.abs([(mean - truth) / mean.error for mean, truth in zip(means, truths.values(), strict=True)])
+    assert (misses < 2).mean() >= 0.9 and misses.max() < 5
+    frozen = sample(FOUR, beta=100, num_reads=1000, method=method, seed=0)
+    assert np.ptp(frozen.record.energy) == 0 < frozen.info["mean_energy"].error < 1e-3

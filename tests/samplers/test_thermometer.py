@@ -103,3 +103,13 @@ def test_samples_may_come_as_a_saved_table_or_an_array(tmp_path):
     ]:
         with pytest.raises(ValueError, match=message):
             ql.effective_beta(bqm, given)
+
+
+def test_wrong_weights_between_the_valleys_of_a_large_model_fail_the_fit():
+    bqm = glass(nx.grid_2d_graph(10, 10), seed=3, field=0.2, coupling=0)
+    bqm.add_quadratic_from(dict.fromkeys(bqm.quadratic, -0.6))
+    pool = sample(bqm, num_reads=100_000, seed=0).record.sample
+    rare = np.sign(pool.sum(axis=1)) != np.sign(pool.mean())
+    lopsided = np.concatenate([pool[rare][:340], pool[~rare][:1660]])
+    assert rare.mean() < 0.08
+    assert ql.effective_beta(bqm, lopsided).fit < 1e-6 and ql.effective_beta(bqm, pool[:2000]).fit > 1e-3

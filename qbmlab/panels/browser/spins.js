@@ -5,9 +5,10 @@ const SPIN_RADIUS = 17;
 const LEAST_CELL = { short: 50, long: 64, squeezed: 44 };
 const MOST_CELL = 100;
 const GRAPH_HEIGHT = 300;
+const TILES = { side: 440, least: 7 }; // of a graph too large for names
 const SHORT_NAME = 6; // letters
 
-function spinDiagram({ variables, places, edges, couplings, colours }, setClamp) {
+function spinDiagram({ variables, places, edges, couplings, colours, named }, setClamp) {
   const [low, high] = variables[0]?.states ?? ["−1", "+1"];
   const spins = variables.map(({ name }, k) => {
     const onclick = () => setClamp(k, nextClamp);
@@ -27,19 +28,32 @@ function spinDiagram({ variables, places, edges, couplings, colours }, setClamp)
 
   const [columns, rows] = [0, 1].map((axis) => 1 + Math.max(0, ...places.map((place) => place[axis])));
   const leastCell = variables.every(({ name }) => name.length <= SHORT_NAME) ? LEAST_CELL.short : LEAST_CELL.long;
-  element.style.flexBasis = `${Math.max(240, columns * leastCell)}px`;
-  onWidth(element, (width) => {
+  const tile = Math.max(TILES.side / Math.max(columns, rows), TILES.least);
+  element.classList.toggle("qbm-tiles", !named);
+  element.style.flexBasis = `${Math.max(240, columns * (named ? leastCell : tile))}px`;
+
+  function cellAt(width) {
     const fit = (room, least) => Math.min(Math.max(room, least), MOST_CELL);
-    const cell = { width: fit(width / columns, LEAST_CELL.squeezed), height: fit(GRAPH_HEIGHT / rows, leastCell) };
-    Object.assign(canvas.style, { width: `${columns * cell.width}px`, height: `${rows * cell.height + SPIN_RADIUS}px` });
+    if (named) {
+      const height = fit(GRAPH_HEIGHT / rows, leastCell);
+      return { width: fit(width / columns, LEAST_CELL.squeezed), height, radius: SPIN_RADIUS };
+    }
+    const side = fit(Math.min(width / columns, tile), TILES.least);
+    return { width: side, height: side, radius: 0.42 * side };
+  }
+
+  onWidth(element, (width) => {
+    const cell = cellAt(width);
+    Object.assign(canvas.style, { width: `${columns * cell.width}px`, height: `${rows * cell.height + cell.radius}px` });
+    canvas.style.setProperty("--qbm-disc", `${2 * cell.radius}px`);
     const discs = places.map(([x, y], k) => {
       const centre = { x: (x + 0.5) * cell.width, y: (y + 0.5) * cell.height };
-      const corner = { left: `${centre.x}px`, top: `${centre.y - SPIN_RADIUS}px` };
+      const corner = { left: `${centre.x}px`, top: `${centre.y - cell.radius}px` };
       Object.assign(nodes[k].style, corner, { maxWidth: `${cell.width - 2}px` });
-      return { ...centre, halfWidth: SPIN_RADIUS, halfHeight: SPIN_RADIUS, isRound: true };
+      return { ...centre, halfWidth: cell.radius, halfHeight: cell.radius, isRound: true };
     });
     layer.draw(discs);
-    nodes.forEach((node, k) => fitName(node.lastChild, variables[k].name));
+    if (named) nodes.forEach((node, k) => fitName(node.lastChild, variables[k].name));
   });
 
   function update({ marginals }, clamps) {
@@ -53,7 +67,7 @@ function spinDiagram({ variables, places, edges, couplings, colours }, setClamp)
       disc.style.color = strength > 0.7 ? "white" : "";
       setText(disc, isClamped ? states[clamps[k]] : mean);
       element.classList.toggle("qbm-clamped", isClamped);
-      element.title = isClamped ? `${name} is clamped to ${states[clamps[k]]}` : `${name}: mean ${mean}`;
+      element.title = isClamped ? `${name} is clamped to ${states[clamps[k]]}` : `${name}: ${mean}`;
     });
   }
   return { element, update, title: "clamped", emptyText: `none: click a spin for ${high}, again for ${low}` };
@@ -79,5 +93,5 @@ function spinLegend(low, high, colours, couplings) {
   const lines = kinds
     .filter(([, , matches]) => couplings.some(matches))
     .map(([stroke, meaning]) => html("span", "", {}, html("span", `qbm-stroke qbm-${stroke}`), meaning));
-  return html("div", "qbm-legend", {}, html("span", "", {}, `mean ${low}`, scale, high), ...lines);
+  return html("div", "qbm-legend", {}, html("span", "", {}, low, scale, high), ...lines);
 }

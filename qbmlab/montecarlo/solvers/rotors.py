@@ -9,8 +9,9 @@ from qbmlab.core.lanes import LANES, aligned, any_lane, convert, kernel, load, s
 from qbmlab.core.progress import Progress
 from qbmlab.core.runtime import DONE, STOP, hashed, run_blocks
 from qbmlab.montecarlo.couplings import Backlog, Couplings, field_at, new_backlog, refresh, settle, spread_change
-from qbmlab.montecarlo.noise import Noise, fill_uniform, new_noise, next_lanes, reseed
-from qbmlab.montecarlo.spins import REFRESH_EVERY, in_model_units
+from qbmlab.montecarlo.moves.spins import REFRESH_EVERY
+from qbmlab.montecarlo.noise import METROPOLIS, Noise, fill_uniform, new_noise, next_lanes, reseed
+from qbmlab.montecarlo.populations.base import in_model_units
 
 
 def upright_rotors(model: Couplings, count: int) -> np.ndarray:
@@ -24,7 +25,7 @@ def turn_rotors(
     model: Couplings, rotors: np.ndarray, betas: np.ndarray, drives: np.ndarray, key: np.uint64, progress: Progress
 ) -> None:
     """One Metropolis sweep for each beta and drive, in place. Progress counts a sweep of a lane."""
-    betas, size = in_model_units(model, betas), len(model.linear)
+    betas, size = in_model_units(betas, model.unit), len(model.linear)
 
     def task(first: int, last: int, signal: np.ndarray) -> None:
         fields, proposals = aligned((size,), model.linear.dtype), aligned((size,), np.float32)
@@ -39,7 +40,7 @@ def turn_rotors(
             fields,
             proposals,
             new_backlog(model),
-            new_noise(False),
+            new_noise(METROPOLIS),
             signal,
         )
 

@@ -13,15 +13,17 @@ import numpy as np
 from qbmlab.core.checks import ConvergenceError
 from qbmlab.core.progress import Progress
 from qbmlab.core.runtime import stream_key
-from qbmlab.learning.machine import Machine
 from qbmlab.montecarlo.couplings import lay_out
-from qbmlab.montecarlo.ensembles import Ensemble
-from qbmlab.montecarlo.spins import random_spins
-from qbmlab.montecarlo.worldlines import Course, Readings, line_nanoseconds
+from qbmlab.montecarlo.importance import Readings, follow
+from qbmlab.montecarlo.moves.spins import random_spins
+from qbmlab.montecarlo.moves.worldlines import sweep_cost
+from qbmlab.montecarlo.populations.base import Path
+from qbmlab.montecarlo.populations.lines import ising_population
+from qbmlab.thermal.machine import Machine
 
 LEAST_CHAINS = 8
 _SETTLING = 16  # sweeps among the free qubits; each halves what is left of the straight start
-_MOST_PILOT_NANOSECONDS, _CHUNK = 1.2e11, 4_000_000
+_MOST_PILOT_OPERATIONS, _CHUNK = 1.2e11, 4_000_000
 
 
 class Batch(NamedTuple):
@@ -43,7 +45,7 @@ class Batch(NamedTuple):
         return means, spread / np.maximum(1 - np.add.reduceat(self.shares**2, self.starts), 1e-3)[:, None]
 
 
-class Annealer:
+class ImportanceSampler:
     def __init__(self, machine: Machine, rng: np.random.Generator) -> None:
         self.machine, self.rng, self.gamma = machine, rng, np.abs(machine.gamma)
         self.model = lay_out(machine.ising, for_lines=True)
@@ -53,7 +55,7 @@ class Annealer:
         pilot = rows[np.linspace(0, len(rows) - 1, 8).astype(int)]
         steps = 16
         with Progress("Choosing an annealing schedule") as progress:
-            while 64 * steps * line_nanoseconds(self.model, self.gamma) < _MOST_PILOT_NANOSECONDS:
+            while 64 * steps * sweep_cost(self.model, self.gamma) < _MOST_PILOT_OPERATIONS:
                 weights = self._run(np.repeat(pilot, 8, axis=0), steps, 0, progress)[0].log_weights
                 found = weights.reshape(8, 8).var(axis=1, ddof=1).mean()
                 if found <= 4 * variance:
@@ -88,11 +90,12 @@ class Annealer:
         return np.concatenate([traces for traces, _ in parts]), np.concatenate([errors for _, errors in parts])
 
     def _run(self, rows: np.ndarray, steps: int, measured: int, progress: Progress) -> tuple[Readings, np.ndarray]:
-        ising, pins = self.machine.ising, self.machine.padded(rows)
-        ensemble = Ensemble(ising, self.gamma, pins, random_spins(self.rng, *pins.shape))
+        pins = self.machine.padded(rows)
+        population = ising_population(self.machine.ising, self.gamma, random_spins(self.rng, *pins.shape), 1.0, pins)
         betas = np.concatenate([np.zeros(_SETTLING), np.arange(1, steps + 1) / steps, np.ones(measured)])
-        course, everyone = Course(betas, np.ones(len(betas)), measured), np.arange(len(rows))
-        return ensemble.run(ising, self.gamma, course, everyone, stream_key(self.rng), progress), ensemble.spins
+        path = Path(betas, np.ones(len(betas)))
+        readings = follow(population, path, stream_key(self.rng), progress, measured=measured, weighed=True)
+        return readings, population.states
 
 
 def mean_derivatives(
@@ -116,7 +119,7 @@ def weighted_sums(
     machine: Machine, rows: np.ndarray, weights: np.ndarray, num_reads: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Σ weight × (−ln Tr[Λ e^(−H)], then its gradient) over the rows, and the variances."""
-    annealer = Annealer(machine, rng)
+    annealer = ImportanceSampler(machine, rng)
     chains = np.maximum(np.ceil(weights * num_reads).astype(int), LEAST_CHAINS)
     # Weights normalised among few chains are biased unless they are nearly equal.
     steps = annealer.steps_for(rows, 0.5 if weights @ (1 / chains) < 0.01 else 0.1)

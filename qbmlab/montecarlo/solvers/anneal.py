@@ -10,17 +10,18 @@ from qbmlab.core.model import Terms
 from qbmlab.core.progress import Progress
 from qbmlab.core.runtime import DONE, STOP, hashed, run_blocks
 from qbmlab.montecarlo.couplings import Couplings
-from qbmlab.montecarlo.spins import (
+from qbmlab.montecarlo.moves.spins import (
     REFRESH_EVERY,
     Walkers,
     copy_in,
     copy_out,
-    in_model_units,
     measure,
     new_walkers,
     restart,
     sweep,
 )
+from qbmlab.montecarlo.noise import HEAT_BATH, METROPOLIS
+from qbmlab.montecarlo.populations.base import in_model_units
 
 MOST_KNOTS = 2**16
 
@@ -68,11 +69,14 @@ def anneal(
     model: Couplings, samples: np.ndarray, plan: Plan, key: np.uint64, progress: Progress, first_read: int = 0
 ) -> None:
     """Anneal each ±1 row of `samples` in place. Progress counts one sweep of one read."""
-    plan = plan._replace(knots=in_model_units(model, plan.knots))
+    plan = plan._replace(knots=in_model_units(plan.knots, model.unit))
     width = plan.reads_per_block
 
     def task(first: int, last: int, signal: np.ndarray) -> None:
-        rows, walkers = samples[first * width : last * width], new_walkers(model, 1, heat_bath=plan.heat_bath)
+        rows, walkers = (
+            samples[first * width : last * width],
+            new_walkers(model, 1, HEAT_BATH if plan.heat_bath else METROPOLIS),
+        )
         _anneal(model, rows, width, first + first_read // width, plan, key, walkers, signal)
 
     num_blocks = -(-len(samples) // width)

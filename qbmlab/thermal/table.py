@@ -26,7 +26,8 @@ from qbmlab.exact.basis import (
     transverse_matrix,
 )
 from qbmlab.exact.spectrum import eigh
-from qbmlab.learning.machine import Data, Machine
+from qbmlab.thermal import rule
+from qbmlab.thermal.machine import Data, Machine
 
 # Eigenvectors err by about 1e-15, so a probability P within a block errs by 1e-15 / √P of itself.
 _RESOLVABLE = 1e9
@@ -55,14 +56,12 @@ class Roles(NamedTuple):
         return 2 ** len(self.classical) * (48 * 4 ** len(self.quantum) + 40 * len(self.leaves))
 
     @property
-    def seconds(self) -> float:
-        """A rough cost of one gradient; infinite if it would not fit."""
+    def entries(self) -> float:
+        """The size by which the rule chooses; infinite if the table would not fit."""
         quantum, classical = len(self.quantum), len(self.classical)
         if quantum > MOST_QUBITS or quantum + classical > MOST_SPINS or self.num_bytes > checks.MEMORY_LIMIT:
             return math.inf
-        return 2**classical * (
-            (1.2e-10 * 8**quantum + 8e-8 * 4**quantum) * (quantum > 0) + 2e-8 * (1 + len(self.leaves))
-        )
+        return rule.machine_entries(classical, quantum, len(self.leaves))
 
 
 class Table:
@@ -70,7 +69,7 @@ class Table:
 
     def __init__(self, machine: Machine) -> None:
         self.machine, self.roles = machine, Roles.of(machine)
-        if math.isinf(self.roles.seconds):
+        if math.isinf(self.roles.entries):
             raise checks.TooLargeError(
                 f"the exact engine would need {checks.size_in_words(self.roles.num_bytes)} for "
                 f"{len(self.roles.quantum)} coupled quantum and {len(self.roles.classical)} classical qubits; "

@@ -22,8 +22,8 @@ from qbmlab.montecarlo.couplings import (
     settle,
     spread_change,
 )
-from qbmlab.montecarlo.noise import Noise, fill_uniform, new_noise, reseed
-from qbmlab.montecarlo.spins import REFRESH_EVERY
+from qbmlab.montecarlo.moves.spins import REFRESH_EVERY
+from qbmlab.montecarlo.noise import METROPOLIS, Noise, fill_uniform, new_noise, reseed
 
 # The published values suit integer Wishart couplings whose lowest eigenvalue is about −60,000, so J is scaled to that.
 PUBLISHED_SCALE = 6e4
@@ -66,7 +66,7 @@ def run_machine(
             work,
             draws,
             new_backlog(model),
-            new_noise(False),
+            new_noise(METROPOLIS),
             best,
             sizes,
             signal,

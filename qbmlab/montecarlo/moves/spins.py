@@ -9,7 +9,6 @@ from qbmlab.montecarlo.couplings import Backlog, Couplings, field_at, new_backlo
 from qbmlab.montecarlo.noise import LARGEST_ALLOWANCE, Noise, new_noise, next_lanes, reseed
 
 REFRESH_EVERY = 64  # sweeps; rounding in the running fields then stays near 1e-6 of their size
-COLDEST = 1e30  # β in units of the model, kept within float32
 
 
 class Walkers(NamedTuple):
@@ -25,7 +24,7 @@ class Walkers(NamedTuple):
     noise: Noise
 
 
-def new_walkers(model: Couplings, groups: int, *, heat_bath: bool) -> Walkers:
+def new_walkers(model: Couplings, groups: int, rule: int) -> Walkers:
     shape, dtype = (groups, len(model.linear)), model.linear.dtype
     return Walkers(
         aligned(shape, dtype),
@@ -35,17 +34,13 @@ def new_walkers(model: Couplings, groups: int, *, heat_bath: bool) -> Walkers:
         scratch((groups,), np.int64),
         np.arange(len(model.linear), dtype=np.uint32),
         new_backlog(model),
-        new_noise(heat_bath),
+        new_noise(rule),
     )
 
 
 def random_spins(rng: np.random.Generator, count: int, size: int) -> np.ndarray:
     words = rng.bit_generator.random_raw(-(-count * size // 64))
     return (2 * np.unpackbits(words.view(np.uint8), count=count * size).view(np.int8) - 1).reshape(count, size)
-
-
-def in_model_units(model: Couplings, betas: np.ndarray) -> np.ndarray:
-    return np.minimum(betas, COLDEST / model.unit) * model.unit
 
 
 @inlined

@@ -1,26 +1,33 @@
-"""Questions to a trained machine, answered exactly where that is quick and by annealed sampling otherwise."""
+"""Traces and averages of a machine with some qubits pinned: exact where the rule allows, and else by annealing."""
 
 import contextlib
-from collections.abc import Hashable
 
 import numpy as np
 
 from qbmlab.core.distribution import Distribution, from_counts
 from qbmlab.core.logs import draw, log_sum
-from qbmlab.core.model import to_bqm
+from qbmlab.core.progress import QUIET_SECONDS, Progress
 from qbmlab.core.rows import States
-from qbmlab.core.samples import read_samples
 from qbmlab.exact.basis import spins_of, to_distribution
-from qbmlab.learning.annealed import LEAST_CHAINS, Annealer
-from qbmlab.learning.data import distinct
-from qbmlab.learning.exact import RoundingError
-from qbmlab.learning.gradients import exact_table
-from qbmlab.learning.leaves import has_only_leaves, leaf_traces
-from qbmlab.learning.machine import Machine
-from qbmlab.samplers.boltzmann import BoltzmannSampler
+from qbmlab.thermal import rule
+from qbmlab.thermal.leaves import has_only_leaves, leaf_traces
+from qbmlab.thermal.machine import Machine, distinct
+from qbmlab.thermal.sampling import draw_spins
+from qbmlab.thermal.table import Roles, RoundingError, Table
+from qbmlab.thermal.traces import LEAST_CHAINS, ImportanceSampler
 
 
-class Queries:
+def exact_table(machine: Machine, engine: str) -> Table | None:
+    """The exact engine's table, if it was asked for or the rule allows it."""
+    entries = Roles.of(machine).entries
+    if engine == "worldlines" or (engine == "auto" and entries > rule.ONCE):
+        return None
+    with Progress("Diagonalising") as progress:
+        progress.expect(QUIET_SECONDS * (entries > rule.EACH_STEP))
+        return Table(machine)
+
+
+class PinnedTraces:
     """Rows are visible spins, with 0 for missing."""
 
     def __init__(self, machine: Machine, engine: str) -> None:
@@ -36,7 +43,7 @@ class Queries:
         if closed.any():
             traces[closed] = leaf_traces(self.machine, rows[closed])
         if (left := ~closed).any():
-            annealer, chains = Annealer(self.machine, rng), max(LEAST_CHAINS, 512 // int(left.sum()))
+            annealer, chains = ImportanceSampler(self.machine, rng), max(LEAST_CHAINS, 512 // int(left.sum()))
             traces[left], errors[left] = annealer.log_traces(rows[left], chains, annealer.steps_for(rows[left], 0.4))
         return traces, errors, outcome
 
@@ -52,9 +59,11 @@ class Queries:
         if self.table is not None:
             with contextlib.suppress(RoundingError):
                 return self.table.project(rows)[1][outcome]
-        annealer = Annealer(self.machine, rng)
+        annealer = ImportanceSampler(self.machine, rng)
         chains, steps = max(2 * LEAST_CHAINS, 512 // len(rows)), annealer.steps_for(rows, 1.0)
-        means = [batch.average(batch.readings.zero_time)[0] for batch in annealer.batches(rows, chains, steps, 32)]
+        means = [
+            batch.average(batch.readings.at_zero.mean(axis=1))[0] for batch in annealer.batches(rows, chains, steps, 32)
+        ]
         return np.concatenate(means)[outcome, : rows.shape[1]]
 
     def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -62,11 +71,7 @@ class Queries:
         if self.table is not None:
             spins = spins_of(draw(self.table.logs - self.table.log_z, count, rng), len(self.table.core))
             return spins[:, np.argsort(self.table.core)[: machine.visible]]
-        gamma: dict[Hashable, float] = dict(enumerate(machine.gamma.tolist()))
-        found = BoltzmannSampler().sample(
-            to_bqm(machine.ising), gamma=gamma, num_reads=count, seed=int(rng.integers(2**63))
-        )
-        return read_samples(found, range(machine.visible)).spins
+        return draw_spins(machine.ising, 1.0, machine.gamma, count, rng).states[:, : machine.visible]
 
     def conditional(
         self, asked: list[int], states: States, row: np.ndarray, num_reads: int, rng: np.random.Generator
@@ -82,7 +87,7 @@ class Queries:
                 logs = np.full(len(rows), -np.inf)
                 logs[possible] = self.table.project(rows[possible], np.zeros(np.count_nonzero(possible)))[0]
                 return to_distribution(logs - log_sum(logs), states)
-        annealer = Annealer(self.machine, rng)
+        annealer = ImportanceSampler(self.machine, rng)
         (batch,) = annealer.batches(row[None], num_reads, annealer.steps_for(row[None], 0.5))
         # Scaled to the effective number of samples, from which the errors follow.
         counts = np.maximum(batch.shares / (batch.shares @ batch.shares), 1e-300)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qbmlab.core.model import Terms
+from qbmlab.core.rows import unique_rows
 
 
 class Machine(NamedTuple):
@@ -43,3 +44,10 @@ class Data(NamedTuple):
 
     rows: np.ndarray
     weights: np.ndarray
+
+
+def distinct(spins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct rows, and which of them each row is."""
+    complete = spins.all()
+    rows, outcome = unique_rows((spins > 0 if complete else spins + 1).view(np.uint8))
+    return 2 * rows.view(np.int8) - 1 if complete else rows.view(np.int8) - 1, outcome

@@ -5,8 +5,8 @@ Given a complete row, each hidden qubit is then alone in a field f, with levels 
 
 import numpy as np
 
-from qbmlab.learning.machine import Machine
 from qbmlab.montecarlo.couplings import energies
+from qbmlab.thermal.machine import Machine
 
 
 def has_only_leaves(machine: Machine) -> bool:

@@ -1,0 +1,1 @@
+"""The moves that take a walker from one state to the next."""

@@ -1,0 +1,1 @@
+"""Heuristics that look for low energies, and make no claim to equilibrium."""

@@ -1,0 +1,163 @@
+"""Thermodynamic curves: a model's averages at many temperatures."""
+
+import reprlib
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import scipy.stats
+
+from qbmlab.core import checks
+from qbmlab.core.estimate import Estimate
+from qbmlab.core.logs import boltzmann
+from qbmlab.core.progress import Progress
+from qbmlab.core.runtime import generator
+from qbmlab.exact.elimination import Plan
+from qbmlab.exact.gibbs import DenseState
+from qbmlab.exact.state import GibbsState
+from qbmlab.montecarlo.equilibrium import CHAINS
+from qbmlab.montecarlo.populations.base import ABS_M, M2, NUM_OBSERVABLES, SMOOTH_M2, SMOOTH_M4, Path
+from qbmlab.thermal.eliminated import EliminatedState
+from qbmlab.thermal.sampled import Effort, sampled_curves
+from qbmlab.thermal.sampling import draw_by_plan
+from qbmlab.thermal.state import Gamma
+from qbmlab.thermal.system import System
+from qbmlab.thermal.tallies import Tally, binder
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_OF_THE_STATE = ("log_z", "energy", "entropy", "heat_capacity")
+_NAMES = (*_OF_THE_STATE, "magnetization", "transverse", "susceptibility", "binder")
+_MOST_TEMPERATURES = 10_000
+# Exact samples for the magnetisation, by default. So many give the Binder cumulant to 0.009 where it is noisiest.
+_EXACT_READS, _LEAST_EXACT_READS, _MOST_SPINS_DRAWN = 2**15, 2**10, 2**25
+
+Row = dict[str, Estimate]
+
+
+def thermodynamics(
+    bqm: Any,
+    betas: Any,
+    gamma: Gamma = 0.0,
+    *,
+    method: str = "auto",
+    precision: float | None = None,
+    max_sweeps: int | None = None,
+    seed: int | None = None,
+) -> "pd.DataFrame":
+    """The averages of `gibbs_state` at each of `betas`, all from one diagonalisation or one run of Monte Carlo.
+
+    The other arguments are those of `gibbs_state`. Monte Carlo also runs until the Binder cumulant is good to 0.01,
+    or in proportion to `precision`.
+
+    Returns:
+        A row for each β, in the order given, with the column `beta` and these, each beside `<name>_error`.
+        m is the mean of Z over the N spins, at one imaginary time.
+
+            log_z, energy, entropy, heat_capacity    totals
+            magnetization                            ⟨|m|⟩
+            transverse                               the mean of ⟨X⟩
+            susceptibility                           βN (⟨m²⟩ − ⟨|m|⟩²)
+            binder                                   1 − ⟨m⁴⟩ / 3⟨m²⟩²
+
+    Example:
+        >>> import dimod, qbmlab as ql
+        >>> pair = dimod.BQM({}, {("a", "b"): -1}, 0, "SPIN")
+        >>> ql.thermodynamics(pair, [0, 1])["energy"].round(3).tolist()
+        [0.0, -0.762]
+    """
+    import pandas as pd
+
+    asked = _read_betas(betas)
+    system = System.read(bqm, gamma)
+    effort = Effort.read(precision, max_sweeps)
+    rng = generator(seed)
+    if not system.states:
+        raise ValueError("bqm must have at least one variable")
+    distinct = np.unique(asked)
+    if system.is_dense(method):
+        rows = _dense_rows(system, distinct)
+    else:
+        rows = [_infinitely_hot_row(system)] if distinct[0] == 0 else []
+        if len(positive := distinct[distinct > 0]):
+            plan = system.plan(method)
+            if plan is None:
+                columns = sampled_curves(system.ising(), positive, system.gamma, effort, rng)
+                rows += [{name: columns[name][k] for name in _NAMES} for k in range(len(positive))]
+            else:
+                rows += _eliminated_rows(system, plan, positive, effort, rng)
+
+    table = {"beta": asked}
+    for name in _NAMES:
+        estimates = [rows[k][name] for k in distinct.searchsorted(asked)]
+        table[name] = np.array(estimates, float)
+        table[f"{name}_error"] = np.array([estimate.error for estimate in estimates])
+    return pd.DataFrame(table)
+
+
+def _read_betas(betas: Any) -> np.ndarray:
+    if np.ndim(betas) != 1 or not len(betas):
+        raise ValueError(f"betas must be a list of one or more inverse temperatures, got {reprlib.repr(betas)}")
+    if len(betas) > _MOST_TEMPERATURES:
+        raise checks.TooLargeError(f"betas must have at most {_MOST_TEMPERATURES:,} values, got {len(betas):,}")
+    return np.array([checks.number("each of betas", beta, minimum=0) for beta in betas])
+
+
+def _state_row(state: GibbsState) -> Row:
+    return {name: getattr(state, name) for name in _OF_THE_STATE}
+
+
+def _magnetic_row(beta: float, chances: np.ndarray) -> Row:
+    """From the chance of each number of spins that are down."""
+    size = len(chances) - 1
+    m = np.linspace(1, -1, size + 1)
+    absolute = chances @ np.abs(m)
+    return {
+        "magnetization": Estimate(absolute),
+        "susceptibility": Estimate(beta * size * chances @ (np.abs(m) - absolute) ** 2),
+        "binder": Estimate(float(binder(chances @ m**2, chances @ m**4))),
+    }
+
+
+def _dense_rows(system: System, betas: np.ndarray) -> list[Row]:
+    hamiltonian, size = system.hamiltonian(), len(system.states)
+    spectrum = hamiltonian.spectrum
+    downs = np.bitwise_count(np.arange(2**size, dtype=np.uint32))
+    transverse = spectrum.mean_x()
+    rows = []
+    with Progress("Thermodynamics", len(betas)) as progress:
+        for beta in betas:
+            level_logs = boltzmann(spectrum.energies, beta)[0]
+            chances = np.bincount(downs, np.exp(spectrum.basis_logs(level_logs)))
+            row = _state_row(DenseState(hamiltonian, system.states, beta)) | _magnetic_row(beta, chances)
+            rows.append(row | {"transverse": Estimate(0.0 if transverse is None else np.exp(level_logs) @ transverse)})
+            progress.advance()
+    return rows
+
+
+def _infinitely_hot_row(system: System) -> Row:
+    size = len(system.states)
+    values = {"log_z": size * np.log(2), "energy": system.ising().offset, "entropy": size * np.log(2)}
+    row = {name: Estimate(values.get(name, 0.0)) for name in _NAMES}
+    return row | _magnetic_row(0.0, scipy.stats.binom.pmf(np.arange(size + 1), size, 0.5))
+
+
+def _eliminated_rows(
+    system: System, plan: Plan, betas: np.ndarray, effort: Effort, rng: np.random.Generator
+) -> list[Row]:
+    """Elimination does not give the distribution of m, so that comes from exact samples."""
+    ising, size = system.ising(), len(system.states)
+    at_once = int(np.clip(_MOST_SPINS_DRAWN // size, _LEAST_EXACT_READS, _EXACT_READS)) // CHAINS * CHAINS
+    rows = []
+    with Progress("Thermodynamics", len(betas)) as progress:
+        for beta in betas:
+            tally = Tally(ising, system.gamma, Path(beta[None], beta[None]), np.zeros(1, int), bridged=False)
+            while tally.num_reads < at_once * effort.factor(size):
+                m = draw_by_plan(plan, ising, beta, at_once, rng).sum(axis=1, dtype=np.int32) / size
+                observables = np.zeros((at_once, NUM_OBSERVABLES))
+                observables[:, [ABS_M, M2, SMOOTH_M2, SMOOTH_M4]] = np.abs(m)[:, None] ** [1, 2, 2, 4]
+                tally.add(observables.reshape(CHAINS, -1, 1, NUM_OBSERVABLES))
+            row = _state_row(EliminatedState(ising, plan, system.states, beta)) | {"transverse": Estimate(0.0)}
+            rows.append(row | {name: column[0] for name, column in tally.magnetizations().items()})
+            progress.advance()
+    return rows
