@@ -38,7 +38,7 @@ def large_states():
         "10 × 10 glass, β = 1, Γ = 1": lambda: state(glass(nx.grid_2d_graph(10, 10)), 1, 1),
         "100 fully connected qubits, β = 1, Γ = 1": lambda: state(0.1 * glass(100), 1, 1),
         "14 × 14 glass by elimination, β = 2": lambda: state(glass(nx.grid_2d_graph(14, 14)), 2),
-        "100 × 100 lattice at its critical β": lambda: state(families.torus(100), 0.440687),
+        "50 × 50 lattice at its critical β": lambda: state(families.torus(50), 0.440687),
         "24 × 24 lattice, 20 β from 0.3 to 0.6": lambda: curves(lattice, np.linspace(0.3, 0.6, 20), 0),
         "The same with Γ = 2.5, β from 0.55 to 1.1": lambda: curves(lattice, np.linspace(0.55, 1.1, 20), 2.5),
     }

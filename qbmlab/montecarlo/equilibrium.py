@@ -76,7 +76,9 @@ class Chains:
 
     @property
     def max_sweeps(self) -> int:
-        least = _LEAST_DEFAULT_SWEEPS * max(len(self.targets) // 20, 1)
+        # Chains with only one valley to be in are sure to get there, so each rung of a long ladder is given its time.
+        sure_rungs = len(self.ladder) if self._has_one_valley else 0
+        least = _LEAST_DEFAULT_SWEEPS * max(len(self.targets) // 20, sure_rungs // 4, 1)
         return self._max_sweeps or max(int(_DEFAULT_OPERATIONS / (CHAINS * self.population.cost)), least)
 
     @property
