@@ -27,7 +27,7 @@ _PILOT_SWEEPS, _MOST_PILOTS = 6, 6  # to space a new ladder
 # From these spacings on, each kind of cluster move gets this much time for each unit spent on single sites.
 _SLOW, _FIRST_SHARE = 4, 0.25
 _VERY_SLOW, _FULL_SHARE = 64, 2.0
-_AMPLE_SEARCH = 2**20  # sweeps
+_AMPLE_SEARCH = 2**27  # spin updates
 _DEFAULT_OPERATIONS, _LEAST_DEFAULT_SWEEPS = 1e11, 50_000  # counted, so that giving up does not depend on the machine
 
 Result = TypeVar("Result")
@@ -185,8 +185,8 @@ class Chains:
             return False
         lowest = record.observables[:, :, -1, ENERGY].argmin(axis=1)
         # Slow mixing means a rugged landscape. It gets a search, and a quick agreement must not cut that short.
-        sampled = self._work * CHAINS
-        search_sweeps = max(sampled // 2, min(8 * sampled, _AMPLE_SEARCH)) if self.spacing >= _SLOW else 0
+        sampled, ample = self._work * CHAINS, _AMPLE_SEARCH // record.states.shape[2]
+        search_sweeps = max(sampled // 2, min(8 * sampled, ample)) if self.spacing >= _SLOW else 0
         if not self._valleys.deepened_by(record.states[np.arange(CHAINS), lowest], search_sweeps, progress):
             return False
         self._valleys.seed(self._walkers)
