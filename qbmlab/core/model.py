@@ -116,9 +116,9 @@ def read_model(bqm: dimod.BinaryQuadraticModel) -> Model:
         np.asarray(quadratic, np.float64),
         checks.number("the offset of bqm", offset),
     )
-    for k in np.flatnonzero(~np.isfinite(given.linear))[:1]:
+    for k in (~np.isfinite(given.linear)).nonzero()[0][:1]:
         checks.number(f"the linear bias of {variables[k]!r} in bqm", float(linear[k]))
-    for k in np.flatnonzero(~np.isfinite(given.quadratic))[:1]:
+    for k in (~np.isfinite(given.quadratic)).nonzero()[0][:1]:
         pair = variables[cols[k]], variables[rows[k]]
         checks.number(f"the quadratic bias of {pair!r} in bqm", float(quadratic[k]))
     return Model(variables, bqm.vartype, given, given if bqm.vartype is dimod.SPIN else _in_spins(given))

@@ -1,5 +1,7 @@
 """The computational basis. Bit k of a basis state's number is qubit k, and a 0 bit is spin +1."""
 
+from functools import cache
+
 import numpy as np
 
 from qbmlab.core.checks import TooLargeError, size_in_words
@@ -118,9 +120,14 @@ def to_distribution(logs: np.ndarray, states: States, floor: float = -np.inf) ->
     """Label the log-probabilities of the basis states. Each qubit's `states` have the one for spin −1 first."""
     size = len(states)
     # A Distribution wants the first variable slowest and spin −1 first: reverse the bits, then the whole.
-    low, high = (np.arange(2**bits).reshape((2,) * bits).T.ravel()[::-1] for bits in (size // 2, size - size // 2))
+    low, high = _reversal(size // 2), _reversal(size - size // 2)
     table = logs.reshape(len(high), len(low)).take(high, axis=0).take(low, axis=1).T.ravel()
     return from_outcomes(Outcomes(states, table, floor=floor))
+
+
+@cache
+def _reversal(bits: int) -> np.ndarray:
+    return np.arange(2**bits).reshape((2,) * bits).T.ravel()[::-1].copy()
 
 
 def transverse_matrix(energies: np.ndarray, gamma: np.ndarray) -> np.ndarray:

@@ -30,14 +30,14 @@ class Hamiltonian:
     ) -> None:
         self.energies = energies
         self.offset = offset
-        self.is_diagonal = not bands and not gamma.any()
+        self.is_diagonal = not bands and not np.count_nonzero(gamma)
         self._operator = Operator(energies, gamma, *_NO_BANDS)
         if bands:
             self._operator = Operator(energies, gamma, np.array(list(bands)), np.stack(list(bands.values()), 1).conj())
 
     @classmethod
     def of(cls, ising: Terms, gamma: np.ndarray) -> "Hamiltonian":
-        if gamma.any():
+        if np.count_nonzero(gamma):
             require_matrix(len(gamma))
         return cls(all_energies(ising._replace(offset=0.0)), gamma, ising.offset)
 

@@ -13,7 +13,7 @@ from scipy.linalg.lapack import dsterf
 from scipy.special import ive
 
 from qbmlab.core.lanes import LANES, Lanes, aligned, convert, inlined, kernel, load, store
-from qbmlab.core.logs import log_of, log_sum
+from qbmlab.core.logs import log_of
 from qbmlab.core.progress import Progress
 from qbmlab.core.runtime import DONE, STOP, run_blocks
 
@@ -71,8 +71,8 @@ class Series(NamedTuple):
         """P(v) ∝ ‖e^(−βH/2) v‖², and the mean energy likewise. float32 gives four digits in under half the time."""
         sums = self._columns(0.5, _NO_MATRIX, dtype).astype(float, copy=False)
         logs = log_of(sums[0])
-        total = float(log_sum(logs))
-        _, mean, square = (sums.sum(axis=1) / math.exp(total)).tolist()
+        norm, first, second = sums.sum(axis=1).tolist()
+        total, mean, square = math.log(norm), first / norm, second / norm
         log_z = total - self.beta * (self.centre - self.radius)
         return Measured(logs - total, log_z, self.centre + self.radius * mean, self.radius**2 * (square - mean**2))
 

@@ -51,7 +51,7 @@ class System(NamedTuple):
             if method == "monte_carlo":
                 raise ValueError("method='monte_carlo' needs an operator whose terms are Z, ZZ and X")
             return True
-        is_quantum = bool(self.gamma.any())
+        is_quantum = bool(np.count_nonzero(self.gamma))
         if method == "monte_carlo":
             return not self.states
         return rule.dense_entries(len(self.states), is_quantum) <= rule.ONCE or (is_quantum and method == "exact")
