@@ -17,7 +17,7 @@ from qbmlab.exact.state import GibbsState
 from qbmlab.montecarlo.equilibrium import CHAINS
 from qbmlab.montecarlo.populations.base import ABS_M, M2, NUM_OBSERVABLES, SMOOTH_M2, SMOOTH_M4, Path
 from qbmlab.thermal.eliminated import EliminatedState
-from qbmlab.thermal.sampled import Effort, sampled_curves
+from qbmlab.thermal.sampled import Effort, sampled_curves, sampled_state
 from qbmlab.thermal.sampling import draw_by_plan
 from qbmlab.thermal.state import Gamma
 from qbmlab.thermal.system import System
@@ -78,7 +78,7 @@ def thermodynamics(
     if system.is_dense(method):
         rows = _dense_rows(system, distinct)
     else:
-        rows = [_infinitely_hot_row(system)] if distinct[0] == 0 else []
+        rows = [_infinitely_hot_row(system, effort)] if distinct[0] == 0 else []
         if len(positive := distinct[distinct > 0]):
             plan = system.plan(method)
             if plan is None:
@@ -135,10 +135,10 @@ def _dense_rows(system: System, betas: np.ndarray) -> list[Row]:
     return rows
 
 
-def _infinitely_hot_row(system: System) -> Row:
+def _infinitely_hot_row(system: System, effort: Effort) -> Row:
     size = len(system.states)
-    values = {"log_z": size * np.log(2), "energy": system.ising().offset, "entropy": size * np.log(2)}
-    row = {name: Estimate(values.get(name, 0.0)) for name in _NAMES}
+    state = sampled_state(system.ising(), system.gamma, system.states, 0.0, effort, generator(0))  # nothing is drawn
+    row = _state_row(state) | {"transverse": Estimate(0.0)}
     return row | _magnetic_row(0.0, scipy.stats.binom.pmf(np.arange(size + 1), size, 0.5))
 
 
