@@ -4,10 +4,11 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import exprel
 
 from qbmlab.annealing.schedule import in_ghz
 from qbmlab.core import checks
+
+_TINY = 1e-30
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,8 +27,22 @@ class OhmicBath:
     def rate(self, drop_ghz: np.ndarray) -> np.ndarray:
         """S in 1/ns, for a transition that gives the bath `drop_ghz`."""
         kt = in_ghz(self.temperature_mk)
-        return 4 * math.pi**2 * self.eta * kt * np.exp(-np.abs(drop_ghz) / self.cutoff_ghz) / exprel(-drop_ghz / kt)
+        quanta = np.maximum(np.abs(drop_ghz) / kt, _TINY)
+        lost = np.expm1(-quanta)
+        down = self.noise * np.exp(quanta * (-kt / self.cutoff_ghz)) * quanta / -lost
+        return down * (1 + lost * (drop_ghz < 0))
+
+    @property
+    def noise(self) -> float:
+        """S(0), which sets the rate of dephasing."""
+        return 4 * math.pi**2 * self.eta * in_ghz(self.temperature_mk)
 
     @property
     def largest_rate(self) -> float:
         return float(self.rate(np.linspace(0, 2 * self.cutoff_ghz, 50)).max())
+
+
+def thermal(levels: np.ndarray, bath: OhmicBath) -> np.ndarray:
+    """Gibbs populations along the last axis."""
+    weights = np.exp((levels.min(axis=-1, keepdims=True) - levels) / in_ghz(bath.temperature_mk))
+    return weights / weights.sum(axis=-1, keepdims=True)

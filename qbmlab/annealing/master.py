@@ -5,28 +5,20 @@ for a basis that turns at a steady rate, so a step may span any number of oscill
 that changes nothing, and until no anticrossing that could move population is hidden inside one.
 """
 
-import itertools
 import math
-from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
 
-from qbmlab.annealing.bath import OhmicBath
-from qbmlab.annealing.schedule import in_ghz
-from qbmlab.annealing.spectrum import DEGENERATE, LAST_ANGLE, Point, Spectrum
+from qbmlab.annealing.bath import OhmicBath, thermal
+from qbmlab.annealing.evolution import Evolution
+from qbmlab.annealing.spectrum import DEGENERATE, Point, Spectrum, contrasts, has_field
 from qbmlab.core.checks import ConvergenceError
 from qbmlab.core.progress import Progress
 from qbmlab.exact.spectrum import eigh
 
 _DEEPEST, _MOST_STEPS = 34, 30_000
-_MOST_FALSELY_FORGOTTEN = 0.04
 _PARTED_BY_THE_TRACE = 1e-6  # in the path's units: above the square of that trace
-
-
-class Evolution(NamedTuple):
-    populations: np.ndarray  # (grid, levels)
-    distribution: np.ndarray  # over the basis states
 
 
 class Master:
@@ -35,54 +27,36 @@ class Master:
     ) -> None:
         self.spectrum, self.count, self.time_ns, self.bath = spectrum, count, time_ns, bath
         self.local_error, self.steps = local_error, 0
-        self._mixing = 0.0 if bath is None else spectrum.path.qubits * float(bath.rate(np.zeros(1))[0])
+        self._mixing = 0.0 if bath is None else spectrum.path.qubits * bath.noise
 
-    def evolve(self, grid: np.ndarray, initial: int | None, progress: Progress) -> Evolution:
+    def evolve(self, grid: np.ndarray, initial: int | None) -> Evolution:
         """From the basis state numbered `initial`, if any. `grid` must hold every u at which θ passes a node."""
-        points = [self.spectrum.point(u, self.count) for u in grid]
-        first = points[0].levels
-        if initial is None:
-            weights = first < first[0] + 1e-9 if self.bath is None else thermal(first, self.bath)
-            rho = np.diag(weights / weights.sum()).astype(complex)
-        else:
-            amplitudes = self.spectrum.first_vectors[initial, : self.count]
-            rho = np.outer(amplitudes, amplitudes).astype(complex) / (amplitudes @ amplitudes)
-            self._require_secular(points, rho.diagonal().real)
-        populations = [rho.diagonal().real]
-        for start, end in itertools.pairwise(points):
-            rho = self._advance(start, end, rho, self._step(start, end, rho), 0)
-            populations.append(rho.diagonal().real)
-            progress.advance()
-        vectors = self.spectrum.final_vectors[:, : self.count]
-        return Evolution(np.maximum(populations, 0), np.maximum(np.vecdot(vectors @ rho.real, vectors), 0))
+        start = self.spectrum.point(grid[0], self.count)
+        rho = self._start(start.levels, initial)
+        levels, populations, parents = [start.levels], [rho.diagonal().real], []
+        with Progress("Evolving the levels", len(grid) - 1) as progress:
+            for u in grid[1:]:
+                end = self.spectrum.point(u, self.count)
+                parents.append(np.argsort(self.spectrum.transfer(start, end)[2]))
+                rho = self._advance(start, end, rho, self._step(start, end, rho), 0)
+                levels.append(end.levels)
+                populations.append(rho.diagonal().real)
+                start = end
+                progress.advance()
+        vectors = self.spectrum.vectors(1.0)[:, : self.count]
+        distribution = np.maximum(np.vecdot(vectors @ rho.real, vectors), 0)
+        return Evolution(grid, np.array(levels), np.maximum(populations, 0), np.array(parents), distribution)
 
-    def _require_secular(self, points: list[Point], weights: np.ndarray) -> None:
-        """Refuse a start that would be forgotten only because the equation mixes levels that the bath cannot resolve.
-
-        Between levels closer than their dephasing rate γ, the true rate is less than the secular by ω² / (ω² + γ²).
-        """
-        if self.bath is None:
-            return
-        noise = float(self.bath.rate(np.zeros(1))[0])
-        heirs = np.arange(self.count)
-        secular, true = np.zeros((2, self.count, self.count))
-        for start, end in itertools.pairwise(points):
-            heirs = self.spectrum.transfer(start, end)[2][heirs]
-            if min(start.frame.theta, end.frame.theta) < LAST_ANGLE:
-                pairs, levels = np.ix_(heirs, heirs), end.levels[heirs]
-                couplings = end.frame.couplings[pairs] * (1 - np.eye(self.count))
-                jumps = couplings * self.bath.rate(-np.abs(levels - levels[:, None])) * (end.u - start.u) * self.time_ns
-                squares = (2 * math.pi * (levels - levels[:, None])) ** 2
-                dephasing = noise * (end.frame.contrasts[pairs] / 2 + 2 * couplings)
-                secular += jumps
-                true += jumps * squares / np.maximum(squares + dephasing**2, 1e-300)
-        if weights @ (np.exp(-2 * true) - np.exp(-2 * secular)).max(axis=1) > _MOST_FALSELY_FORGOTTEN:
-            raise ConvergenceError(
-                "initial_state has a twin of nearly the same energy, as in a model without fields, and at this depth "
-                "the secular master equation would mix the two far too fast. Go to a smaller s, or set bath=None"
-            )
+    def _start(self, levels: np.ndarray, initial: int | None) -> np.ndarray:
+        if initial is not None:
+            amplitudes = self.spectrum.vectors(0.0)[initial, : self.count]
+            return np.outer(amplitudes, amplitudes).astype(complex) / (amplitudes @ amplitudes)
+        weights = levels < levels[0] + 1e-9 if self.bath is None else thermal(levels, self.bath)
+        return np.diag(weights / weights.sum()).astype(complex)
 
     def _advance(self, start: Point, end: Point, rho: np.ndarray, whole: np.ndarray, depth: int) -> np.ndarray:
+        if not has_field(start.frame.theta, end.frame.theta):
+            return whole  # shorter steps would resolve the anticrossings that the trace of a field opens
         middle = self.spectrum.point((start.u + end.u) / 2, self.count)
         half = self._step(start, middle, rho)
         both = self._step(middle, end, half)
@@ -101,7 +75,7 @@ class Master:
     def _step(self, start: Point, end: Point, rho: np.ndarray) -> np.ndarray:
         self.steps += 1
         duration = (end.u - start.u) * self.time_ns
-        if min(start.frame.theta, end.frame.theta) >= LAST_ANGLE:
+        if not has_field(start.frame.theta, end.frame.theta):
             return self._without_field(start, end, rho, duration)
         follow, turning, _ = self.spectrum.transfer(start, end)
         mean = (start.levels + end.levels @ follow**2) / 2
@@ -131,7 +105,9 @@ class Master:
         leaving = rates.sum(axis=0)
         populations = scipy.linalg.expm((rates - np.diag(leaving)) * duration) @ rho.diagonal().real
         rho = rho * np.exp(
-            -duration / 2 * (leaving + leaving[:, None] + density[0, 0] * point.frame.contrasts[kept, kept])
+            -duration
+            / 2
+            * (leaving + leaving[:, None] + density[0, 0] * contrasts(point.frame.magnetizations[:, kept]))
         )
         np.fill_diagonal(rho, populations / populations.sum())
         return rho
@@ -156,9 +132,3 @@ def _merged(energies: np.ndarray) -> np.ndarray:
     merged = np.empty(len(energies))
     merged[order] = (np.bincount(group, energies[order]) / np.bincount(group))[group]
     return merged
-
-
-def thermal(levels: np.ndarray, bath: OhmicBath) -> np.ndarray:
-    """Gibbs populations along the last axis."""
-    weights = np.exp((levels.min(axis=-1, keepdims=True) - levels) / in_ghz(bath.temperature_mk))
-    return weights / weights.sum(axis=-1, keepdims=True)

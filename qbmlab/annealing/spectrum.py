@@ -57,10 +57,10 @@ class Frame(NamedTuple):
     theta: float
     levels: np.ndarray
     couplings: np.ndarray  # Σᵢ |⟨m|Zᵢ|n⟩|²
-    contrasts: np.ndarray  # Σᵢ (⟨m|Zᵢ|m⟩ − ⟨n|Zᵢ|n⟩)²
+    magnetizations: np.ndarray  # ⟨n|Zᵢ|n⟩, a row for each qubit
     vectors: np.ndarray  # in its span's basis; at a node, in that of the node's own vectors
-    is_node: bool
-    classical: np.ndarray  # each level's mean E
+    is_node: bool = False
+    classical: np.ndarray = np.empty(0)  # each level's mean E
     gain: float = 1.0
 
     @property
@@ -88,6 +88,10 @@ class Span(NamedTuple):
     def gap(self, theta: float) -> float:
         return float(np.diff(np.linalg.eigvalsh(self.matrix(theta))[:2]).sum())
 
+    def frame(self, theta: float, levels: np.ndarray, vectors: np.ndarray) -> Frame:
+        frame = frame_of(theta, levels, vectors, vectors.T @ (self.spins @ vectors))
+        return frame._replace(classical=(frame.vectors * (self.classical @ frame.vectors)).sum(axis=0))
+
 
 class Spectrum:
     def __init__(self, path: Path, count: int) -> None:
@@ -112,7 +116,12 @@ class Spectrum:
                 previous = node
                 progress.advance()
         self.nodes = np.array(nodes)
-        self.first_vectors, self.final_vectors = (vectors[end] @ self._frames[end].vectors for end in ends.tolist())
+        self._end_vectors = {end: vectors[end] @ self._frames[end].vectors for end in ends.tolist()}
+
+    def vectors(self, u: float) -> np.ndarray:
+        """In the computational basis, at a u whose θ is that of either end of the anneal."""
+        theta = self.path.polar(u)[1]
+        return self._end_vectors[min(self._end_vectors, key=lambda end: abs(end - theta))]
 
     def _join(self, follower: Follower, left: tuple, right: tuple, splits: int) -> list[float]:
         """Add the span between two solved nodes, split where it hides a narrow least gap."""
@@ -125,7 +134,9 @@ class Spectrum:
                 return self._join(follower, left, middle, splits - 1) + self._join(follower, middle, right, splits - 1)
         self.spans.append(span)
         for (theta, levels, _), vectors in zip((left, right), span.ends, strict=True):
-            self._frames.setdefault(theta, frame_of(theta, levels, span, vectors, is_node=True))
+            if theta not in self._frames:
+                frame = span.frame(theta, levels, vectors)
+                self._frames[theta] = frame._replace(vectors=vectors.T @ frame.vectors, is_node=True)
         return [right[0]]
 
     def _span(self, follower: Follower, left: np.ndarray, right: np.ndarray) -> Span:
@@ -136,8 +147,7 @@ class Spectrum:
             new = new @ (axes[:, sizes > floor] / np.sqrt(sizes[sizes > floor]))
         basis, energies = np.c_[left, new], self.path.energies
         width = basis.shape[1]
-        halves = (basis.reshape(-1, 2, 2**qubit, width)[:, 0].reshape(-1, width) for qubit in range(self.path.qubits))
-        spins = np.array([2 * (up.T @ up) - np.eye(width) for up in halves]).reshape(-1, width, width)
+        spins = spins_in(basis)
         transverse = basis.T @ follower.times(np.zeros(len(basis)), -1.0, basis)
         return Span(
             transverse, basis.T @ (energies[:, None] * basis), spins, (np.eye(width, self.count), basis.T @ right)
@@ -153,7 +163,7 @@ class Spectrum:
         if theta not in self._frames:
             span = self.spans[self.span_of(theta)]
             levels, vectors = eigh(span.matrix(theta))
-            self._frames[theta] = frame_of(theta, levels[: self.count], span, vectors[:, : self.count], is_node=False)
+            self._frames[theta] = span.frame(theta, levels[: self.count], vectors[:, : self.count])
         return self._frames[theta]
 
     def point(self, u: float, count: int | None = None) -> Point:
@@ -191,9 +201,9 @@ class Spectrum:
         count = len(start.levels)
         if start.frame.place == end.frame.place:
             return np.eye(count)
-        return _orthogonal(self._overlap(start.frame, end.frame)[:count, :count])
+        return _orthogonal(self.projection(start.frame, end.frame)[:count, :count])
 
-    def _overlap(self, before: Frame, after: Frame) -> np.ndarray:
+    def projection(self, before: Frame, after: Frame) -> np.ndarray:
         """⟨after|before⟩, for two frames of one span."""
         number = self.span_of((before.theta + after.theta) / 2)
         first, second = (
@@ -218,28 +228,50 @@ class Spectrum:
         return min([*found, (float(grid[gaps.argmin()]), float(gaps.min()))], key=lambda pair: pair[1])
 
 
+def has_field(start: float | np.ndarray, end: float | np.ndarray) -> np.ndarray:
+    """Whether a step between these θ has more than the trace of a field."""
+    return np.minimum(start, end) < LAST_ANGLE - 1e-10
+
+
 def least(function: Callable[[float], float], low: float, high: float) -> tuple[float, float]:
     found = scipy.optimize.minimize_scalar(function, bounds=(low, high), options={"xatol": 1e-9})
     return float(found.x), float(found.fun)
 
 
-def frame_of(theta: float, levels: np.ndarray, span: Span, vectors: np.ndarray, *, is_node: bool) -> Frame:
-    spins, turn = vectors.T @ (span.spins @ vectors), np.eye(len(levels))
-    if (np.diff(levels) < DEGENERATE).any():
-        # Rates between populations hold only in a basis that keeps apart the symmetry classes within a level.
-        # Σᵢ Zᵢ f(H) Zᵢ has every symmetry of H, so its eigenvectors do that.
-        invariant = ((spins * np.cos(3 * levels + 1)) @ spins).sum(axis=0)
-        for level in np.split(np.arange(len(levels)), 1 + np.flatnonzero(np.diff(levels) >= DEGENERATE)):
-            block = np.ix_(level, level)
-            turn[block] = eigh(invariant[block])[1] if len(level) > 1 else 1
-        spins = turn.T @ spins @ turn
-    means = spins.diagonal(axis1=1, axis2=2)
-    squares = (means**2).sum(axis=0)
-    contrasts = np.maximum(squares + squares[:, None] - 2 * means.T @ means, 0)
-    turned = vectors @ turn
-    classical = (turned * (span.classical @ turned)).sum(axis=0)
+def spins_in(basis: np.ndarray) -> np.ndarray:
+    """Each qubit's Z in the basis of these columns."""
+    size, width = basis.shape
+    spins = np.empty((size.bit_length() - 1, width, width), basis.dtype)
+    for qubit, spin in enumerate(spins):
+        up = math.sqrt(2) * basis.reshape(-1, 2, 2**qubit, width)[:, 0].reshape(-1, width)
+        np.matmul(up.T, up, out=spin)
+        spin.flat[:: width + 1] -= 1
+    return spins
+
+
+def frame_of(theta: float, levels: np.ndarray, vectors: np.ndarray, spins: np.ndarray) -> Frame:
+    """`spins` holds each Z in the basis of `vectors`, and is overwritten."""
+    # Rates between populations hold only in a basis that keeps apart the symmetry classes within a level.
+    # Σᵢ Zᵢ f(H) Zᵢ has every symmetry of H, so its eigenvectors do that.
+    starts = np.flatnonzero(np.diff(levels, prepend=-np.inf) >= DEGENERATE)
+    if len(starts) < len(levels):
+        vectors = vectors.copy()
+        weights = np.cos(3 * levels + 1)
+        for first, last in zip(starts, [*starts[1:], len(levels)], strict=True):
+            if last - first > 1:
+                rows = spins[:, first:last]
+                turn = np.linalg.eigh(((rows * weights) @ rows.mT).sum(axis=0))[1]
+                spins[:, first:last] = turn.T @ rows
+                spins[:, :, first:last] = spins[:, :, first:last] @ turn
+                vectors[:, first:last] = vectors[:, first:last] @ turn
     couplings = np.einsum("imn,imn->mn", spins, spins)
-    return Frame(theta, levels, couplings, contrasts, turn if is_node else turned, is_node, classical)
+    return Frame(theta, levels, couplings, spins.diagonal(axis1=1, axis2=2).astype(float), vectors)
+
+
+def contrasts(magnetizations: np.ndarray) -> np.ndarray:
+    """Σᵢ (⟨m|Zᵢ|m⟩ − ⟨n|Zᵢ|n⟩)², by which the bath tells two levels apart."""
+    squares = (magnetizations**2).sum(axis=0)
+    return np.maximum(squares + squares[:, None] - 2 * magnetizations.T @ magnetizations, 0)
 
 
 def _orthogonal(matrix: np.ndarray) -> np.ndarray:

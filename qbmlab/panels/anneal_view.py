@@ -1,5 +1,6 @@
 """An open anneal under its time, its protocol and its bath's temperature."""
 
+import contextlib
 from collections.abc import Hashable, Mapping
 
 import dimod
@@ -8,9 +9,13 @@ from qbmlab.annealing.bath import OhmicBath
 from qbmlab.annealing.run import Anneal
 from qbmlab.annealing.run import anneal as run_anneal
 from qbmlab.annealing.schedule import Schedule
+from qbmlab.core.checks import ConvergenceError
+from qbmlab.core.model import read_model
 from qbmlab.panels.controls import Slider
 from qbmlab.panels.panel import Answer, Panel
 from qbmlab.plot.anneals import populations
+
+_MOST_PREPARED = 9  # qubits; all the levels of more take over ten seconds
 
 
 def anneal(bqm: dimod.BinaryQuadraticModel, *, schedule: Schedule | None = None) -> Panel:
@@ -19,6 +24,10 @@ def anneal(bqm: dimod.BinaryQuadraticModel, *, schedule: Schedule | None = None)
     The controls are `time_ns` and `temperature_mk`. `panel.result` is what `ql.anneal` would return.
     """
     run: Anneal | None = None
+    if len(read_model(bqm).variables) <= _MOST_PREPARED:
+        # The hot and fast end needs the most levels. With those found now, no move has to wait for them.
+        with contextlib.suppress(ConvergenceError):
+            run = run_anneal(bqm, schedule=schedule, time_ns=1e3, bath=OhmicBath(temperature_mk=50))
 
     def draw(panel: Panel) -> Answer:
         nonlocal run

@@ -1,0 +1,65 @@
+"""The spectrum by a full diagonalisation at each time: for all of many levels, or under a gain on the fields."""
+
+import functools
+import math
+
+import numpy as np
+
+from qbmlab.annealing.spectrum import Frame, Path, Point, Spectrum, frame_of, spins_in
+from qbmlab.core import checks
+from qbmlab.exact.basis import transverse_matrix
+from qbmlab.exact.spectrum import eigh
+
+MOST_DENSE = 10  # qubits
+_KEPT_ENTRIES = 2**22  # of the frames' vectors; few frames are met again later
+_LEAST_KEPT = 4  # a step, its middle and the last one's start
+_DIGITS = 11  # of θ and the gain, so that a reverse anneal meets the same frames on its way back
+
+
+class DenseSpectrum(Spectrum):
+    def __init__(self, path: Path, count: int) -> None:
+        if path.qubits > MOST_DENSE:
+            raise checks.TooLargeError(
+                f"the levels under h_gain_schedule, which a bath or a long anneal needs, are limited to "
+                f"{MOST_DENSE} qubits; got {path.qubits}. Use PathIntegralSampler or SpinVectorSampler"
+            )
+        self.path = path
+        self.count = count
+        self.nodes = np.empty(0)
+        self._transfers = {}
+        self._num_kept = max(_KEPT_ENTRIES // (len(path.energies) * count), _LEAST_KEPT)
+        self._solved = functools.lru_cache(self._num_kept)(self._solve)
+
+    def point(self, u: float, count: int | None = None) -> Point:
+        frame = self._solved(*self._place(u))
+        return Point(u, frame, self.path.polar(u)[0] * frame.levels[:count])
+
+    def vectors(self, u: float) -> np.ndarray:
+        return self.point(u).frame.vectors
+
+    def transfer(self, start: Point, end: Point) -> tuple[np.ndarray, ...]:
+        if len(self._transfers) > self._num_kept:
+            self._transfers.clear()
+        return super().transfer(start, end)
+
+    def gap(self, u: float) -> float:
+        levels = np.linalg.eigvalsh(self._matrix(*self._place(u)))
+        return float(self.path.polar(u)[0] * np.diff(levels[:2]).sum())
+
+    def projection(self, before: Frame, after: Frame) -> np.ndarray:
+        return after.vectors.T @ before.vectors
+
+    def _place(self, u: float) -> tuple[float, float]:
+        theta = float(self.path.polar(u)[1])
+        gain = float(self.path.timeline.gain_at(u))
+        return round(theta, _DIGITS), round(gain, _DIGITS)
+
+    def _matrix(self, theta: float, gain: float) -> np.ndarray:
+        diagonal = math.sin(theta) * self.path.energies_at(gain)
+        return transverse_matrix(diagonal, np.full(self.path.qubits, math.cos(theta)))
+
+    def _solve(self, theta: float, gain: float) -> Frame:
+        levels, vectors = eigh(self._matrix(theta, gain))
+        vectors = np.ascontiguousarray(vectors[:, : self.count])
+        frame = frame_of(theta, levels[: self.count], vectors, spins_in(vectors.astype(np.float32)))
+        return frame._replace(classical=self.path.energies_at(gain) @ frame.vectors**2, gain=gain)
