@@ -31,6 +31,7 @@ TABLES = {
     "thermalizing": "circuits",
     "closed": "annealers",
     "opened": "annealers",
+    "ten_qubits": "annealers",
     "look_alikes": "annealers",
     "equal_time": "stickers",
     "cim": "stickers",

@@ -1,5 +1,6 @@
 """The simulated annealer beside QuTiP, and its look-alikes beside D-Wave's and OpenJij's."""
 
+import itertools
 import time
 import warnings
 from functools import partial
@@ -74,6 +75,29 @@ def opened():
             "Peak memory": memory,
             "Levels": runs[0].levels.shape[1],
             "Slowest further time": duration(max(further)),
+        }
+
+
+def ten_qubits():
+    rng = np.random.default_rng(0)
+    ladder = nx.convert_node_labels_to_integers(nx.ladder_graph(5))
+    signs = {v: rng.choice([-1, 1]) for v in ladder}, {edge: rng.choice([-1, 1]) for edge in ladder.edges}
+    models = {
+        "Ladder, ±0.2": 0.2 * dimod.BQM(*signs, 0, "SPIN"),
+        "Complete graph, up to ±1": uniform(nx.complete_graph(10)),
+        "Star, up to ±0.3": 0.3 * uniform(nx.star_graph(9)),
+    }
+    for name, bqm in models.items():
+        times, errors = [], []
+        for time_ns, millikelvin in itertools.product((1e3, 1e6), (10, 50)):
+            start = time.perf_counter()
+            errors.append(ql.anneal(bqm, time_ns=time_ns, bath=ql.OhmicBath(temperature_mk=millikelvin)).error)
+            times.append(time.perf_counter() - start)
+        yield {
+            "Model": name,
+            "Quickest": duration(min(times)),
+            "Slowest": duration(max(times)),
+            "Largest error": f"{max(errors):.1g}",
         }
 
 

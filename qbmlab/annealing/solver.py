@@ -28,6 +28,7 @@ _MOST_RATE_WORK = 5e6  # levels² × 2^halvings
 _MOST_HALVINGS = 5
 _MOST_IN_MASTER = 256  # levels
 _STRICTNESS = 300, 5000  # the tolerance over the error of one step
+_SHARE_FOR_LEVELS = 0.85  # of the tolerance, since shorter steps cost less than more levels
 _HOPELESS = 0.25  # an error that more levels will not cure
 
 
@@ -84,10 +85,13 @@ class Solver:
         least = _LEAST_DEPHASINGS if self._initial is None else _LEAST_IN_REVERSE
         if self._bath is not None and self._bath.noise * self._time_with_field > least:
             counts = [count for count in counts if self._weight_above(count, self._bath) < self._tolerance]
-            while counts and (loss := self._loss_to_truncation(counts[0], self._bath)) > self._tolerance / 2:
+            while (
+                counts
+                and (loss := self._loss_to_truncation(counts[0], self._bath)) > _SHARE_FOR_LEVELS * self._tolerance
+            ):
                 self._least_error = min(self._least_error, loss)
                 if self._qubits <= MOST_DENSE:
-                    counts = counts[1:] if loss < self._tolerance else counts[-1:]
+                    counts = counts[1:] if loss < 1.5 * self._tolerance else counts[-1:]
                 else:
                     counts = counts[1:] if loss < _HOPELESS else []
             if counts:

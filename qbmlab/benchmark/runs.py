@@ -84,57 +84,72 @@ def attempt(job: Job) -> Outcome:
         return Outcome.failed(error)
 
 
-def _perform(job: Job) -> Outcome:
-    bqm = pickle.loads(job.model)
-    model = read_model(bqm)
-
-    qpu = hardware.Qpu.behind(job.sampler)
-    is_probed = not hardware.is_remote(job.sampler)  # a probe there would be paid for
-    if is_probed:
-        # The first call pays for imports and compilation, and shows what a read costs. Its reads are not kept.
-        probe, single = _call(job, bqm, 1, 0)
-        resource = _resource(job.sampler, job.setting, probe.info)
-    else:
-        job = job._replace(sampler=hardware.embedding_once(job.sampler))
-        resource = qpu.anneal_time(job.setting) if qpu else math.nan
-    wanted = _reads_wanted(job, resource)
-    batches = _batches(
-        job,
-        bqm,
-        model,
-        wanted,
-        qpu.most_reads(job.setting) * hardware.jobs_a_call(job.sampler, job.setting) if qpu else wanted,
-    )
-    levels, which = np.unique(np.concatenate([batch.energies for batch in batches]), return_inverse=True)
-    if np.isnan(levels).all():
-        raise ValueError("the sampler returned no samples")
-    totals = np.bincount(which, np.concatenate([batch.counts for batch in batches])).astype(int)
-    elapsed, reads = np.sum([batch.times for batch in batches], axis=0), totals.sum()
-
-    each, overhead = elapsed / reads, np.zeros(2)
-    if all("qpu_access_time" in batch.timing for batch in batches):
-        access, sampling = (
-            sum(batch.timing[name] for batch in batches) for name in ("qpu_access_time", "qpu_sampling_time")
-        )
-        each[0] = _MICROSECOND * sampling / reads
-        overhead[0] = _MICROSECOND * (access - sampling) / len(batches)
-    elif qpu:  # a composite has dropped the QPU's timing, and the clock would count the queue and the network
-        each[0] = overhead[0] = math.nan
-    elif is_probed and len(batches) == 1 and reads > 1:
-        # A line through one read and many. A vectorised solver's first read pays for a whole batch.
-        single = np.minimum(single, _call(job, bqm, 1, 0)[1])
-        each = np.maximum((elapsed - single) / (reads - 1), _LEAST_SHARE * each)
-        overhead = np.maximum(single - each, 0)
-    return Outcome(
-        "ok", levels, totals, float(each[0]), resource, float(overhead[0]), float(each[1]), float(overhead[1])
-    )
-
-
 class _Batch(NamedTuple):
     energies: np.ndarray
     counts: np.ndarray
     times: np.ndarray
-    timing: Mapping[str, float]  # the solver's own
+
+
+class _Costs(NamedTuple):
+    """On the clock and on the CPU."""
+
+    a_read: np.ndarray
+    a_call: np.ndarray
+
+
+def _perform(job: Job) -> Outcome:
+    bqm = pickle.loads(job.model)
+    model = read_model(bqm)
+    run = _remotely if hardware.is_remote(job.sampler) else _locally
+    batches, resource, (a_read, a_call) = run(job, bqm, model)
+    levels, which = np.unique(np.concatenate([batch.energies for batch in batches]), return_inverse=True)
+    if np.isnan(levels).all():
+        raise ValueError("the sampler returned no samples")
+    totals = np.bincount(which, np.concatenate([batch.counts for batch in batches])).astype(int)
+    return Outcome(
+        "ok", levels, totals, float(a_read[0]), resource, float(a_call[0]), float(a_read[1]), float(a_call[1])
+    )
+
+
+def _locally(job: Job, bqm: dimod.BinaryQuadraticModel, model: Model) -> tuple[list[_Batch], float, _Costs]:
+    # The first call pays for imports and compilation, and shows what a read costs. Its reads are not kept.
+    probe, single = _call(job, bqm, 1, 0)
+    resource = _resource(job.sampler, job.setting, probe.info)
+    wanted = _reads_wanted(job, resource)
+    batches = _batches(job, bqm, model, wanted, wanted)
+    reads, mean = _reads_and_mean_times(batches)
+    if len(batches) > 1 or reads == 1:
+        return batches, resource, _Costs(mean, np.zeros(2))
+    # A line through one read and many. A vectorised solver's first read pays for a whole batch.
+    single = np.minimum(single, _call(job, bqm, 1, 0)[1])
+    a_read = np.maximum((reads * mean - single) / (reads - 1), _LEAST_SHARE * mean)
+    return batches, resource, _Costs(a_read, np.maximum(single - a_read, 0))
+
+
+def _remotely(job: Job, bqm: dimod.BinaryQuadraticModel, model: Model) -> tuple[list[_Batch], float, _Costs]:
+    """Without probes, which would be paid for. A QPU's own timing replaces the clock, which counts the queue too."""
+    qpu = hardware.Qpu.behind(job.sampler)
+    if qpu is None:
+        wanted = _reads_wanted(job, math.nan)
+        batches = _batches(job, bqm, model, wanted, wanted)
+        return batches, math.nan, _Costs(_reads_and_mean_times(batches)[1], np.zeros(2))
+    paid: list[dimod.SampleSet] = []
+    job = job._replace(sampler=hardware.metered(hardware.embedding_once(job.sampler), paid))
+    resource = qpu.anneal_time(job.setting)
+    at_once = qpu.most_reads(job.setting) * hardware.jobs_a_call(job.sampler, job.setting)
+    batches = _batches(job, bqm, model, _reads_wanted(job, resource), at_once)
+    reads, mean = _reads_and_mean_times(batches)
+    access, sampling = (
+        _MICROSECOND * sum(each.info.get("timing", {}).get(name, math.nan) for each in paid)
+        for name in ("qpu_access_time", "qpu_sampling_time")
+    )
+    a_call = (access - sampling) / len(batches)  # that of the later calls is spread over the reads
+    return batches, resource, _Costs(np.array([(access - a_call) / reads, mean[1]]), np.array([a_call, 0]))
+
+
+def _reads_and_mean_times(batches: list[_Batch]) -> tuple[int, np.ndarray]:
+    reads = sum(int(batch.counts.sum()) for batch in batches)
+    return reads, np.sum([batch.times for batch in batches], axis=0) / reads
 
 
 def _batches(job: Job, bqm: dimod.BinaryQuadraticModel, model: Model, wanted: int, at_once: int) -> list[_Batch]:
@@ -147,14 +162,13 @@ def _batches(job: Job, bqm: dimod.BinaryQuadraticModel, model: Model, wanted: in
         asked = min(at_once, wanted)
         samples, times = _call(job, bqm, math.ceil(asked / transforms), int(rng.integers(2**31)))
         returned = int(samples.record.num_occurrences.sum())
-        timing = samples.info.get("timing", {})
         if returned >= asked:
-            batches.append(_Batch(_checked_energies(samples, model), samples.record.num_occurrences, times, timing))
+            batches.append(_Batch(_checked_energies(samples, model), samples.record.num_occurrences, times))
             wanted -= returned
         elif asked > 1:
             at_once = max(returned, 1)
         else:
-            batches.append(_Batch(np.array([np.nan]), np.ones(1, int), times, timing))  # a read without an answer
+            batches.append(_Batch(np.array([np.nan]), np.ones(1, int), times))  # a read without an answer
             wanted -= 1
     return batches
 

@@ -11,7 +11,7 @@ import pandas as pd
 from qbmlab.benchmark.parameters import find_parameters, is_campaigns
 from qbmlab.benchmark.runs import COLUMNS, COSTS
 from qbmlab.core import checks
-from qbmlab.core.columns import COUNTS, find_columns, is_unnamed, reading_advice
+from qbmlab.core.columns import COUNTS, as_whole, find_columns, is_unnamed, reading_advice
 
 _CUTS = "cut", "cut_value"
 _SIZES = "n", "size"
@@ -167,12 +167,8 @@ def _unified(column: pd.Series) -> pd.Index:
     codes, names = pd.factorize(column)
     names = [name.strip() if isinstance(name, str) else name for name in names]
     first_spelling: dict[str, Hashable] = {}
-    unified = [first_spelling.setdefault(str(int(name) if _is_whole(name) else name), name) for name in names]
+    unified = [first_spelling.setdefault(str(as_whole(name)), name) for name in names]
     return pd.Index(unified, tupleize_cols=False).take(codes)
-
-
-def _is_whole(name: Hashable) -> bool:
-    return isinstance(name, float) and name.is_integer()
 
 
 def _with_sizes(table: pd.DataFrame, parameters: Sequence[Hashable] | None, notes: list[str]) -> pd.DataFrame:

@@ -55,3 +55,8 @@ def reading_advice(names: Sequence[Hashable]) -> str:
     if any(map(is_unnamed, names)):
         return "A column has no name: read a saved index with index_col=0, or skip a title with skiprows="
     return ""
+
+
+def as_whole(value: Hashable) -> Hashable:
+    """A gap turns a column of whole numbers into floats; its values are still the whole numbers."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from qbmlab.core import checks
-from qbmlab.core.columns import find_columns, is_unnamed, reading_advice
+from qbmlab.core.columns import as_whole, find_columns, is_unnamed, reading_advice
 from qbmlab.core.model import index_of
 from qbmlab.core.rows import States, to_table
 
@@ -182,12 +182,7 @@ def _numeric_values(frame: pd.DataFrame) -> list[tuple[Hashable, ...]] | None:
     low, high = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
     if ((numbers > low) & (numbers < high)).any() or not np.isfinite([low, high]).all():
         return None
-    return [tuple(map(_whole, dict.fromkeys(pair))) for pair in zip(low.tolist(), high.tolist(), strict=True)]
-
-
-def _whole(value: Hashable) -> Hashable:
-    """A gap turns a column of whole numbers into floats; its values are still the whole numbers."""
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    return [tuple(map(as_whole, dict.fromkeys(pair))) for pair in zip(low.tolist(), high.tolist(), strict=True)]
 
 
 def _values(name: Hashable, column: pd.Series) -> tuple[Hashable, ...]:
@@ -203,7 +198,7 @@ def _values(name: Hashable, column: pd.Series) -> tuple[Hashable, ...]:
     is_pair = len(found) == len({str(value).strip() for value in found}) == 2
     if not is_pair or _spelling(found[0]) in _ANSWERS:
         found = list({_spelling(value): value for value in reversed(found)}.values())[::-1]
-    found = [_whole(value) for value in found]
+    found = [as_whole(value) for value in found]
     if len(found) > 2 or any(map(_is_missing_mark, found)):
         raise _too_many_values(name, found)
     return tuple(
@@ -251,4 +246,4 @@ def _unknown_value(name: Hashable, states: Sequence[Hashable], value: Any) -> Va
             "If it is another spelling, replace it by the model's. If it is an answer that the fitted rows lacked, "
             "fit again with the column as a pandas.Categorical of both. Only what is missing should be NaN"
         )
-    return ValueError(f"the column {name!r} was fitted with {known}, but has {_whole(value)!r}. {cure}")
+    return ValueError(f"the column {name!r} was fitted with {known}, but has {as_whole(value)!r}. {cure}")

@@ -36,7 +36,8 @@ class Stream:
         machine = self._descent.optimiser.machine
         self._rows = rows
         self._weights = np.ones(len(rows))
-        self._seen = len(rows)
+        # So many rows would have had the fitted penalty. An old file does not give it.
+        self._seen = prior_penalty(1).strength / self._strongest if 0 < self._strongest < np.inf else len(rows)
         self._descent.restart(machine.with_vector(machine.vector), machine.padded(rows), worth=_STEPS_A_FIT_IS_WORTH)
 
     def feed(self, spins: np.ndarray, weights: np.ndarray) -> tuple[Fitted, Step | None]:

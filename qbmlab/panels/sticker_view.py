@@ -23,7 +23,8 @@ def budget(sticker: Sticker) -> Panel:
         best, *others = sticker.choices(
             max(spent, budgets[0]) if math.isclose(spent, budgets[0], rel_tol=_SHOWN) else spent
         )
-        text = f"For a budget of {spent:.4g}, run {advice(best)}. Expect {sticker.metric} {_score(best)}."
+        rounded = float(f"{spent:.4g}")
+        text = f"For a budget of {rounded:,.10g}, run {advice(best)}. Expect {sticker.metric} {_score(best)}."
         if others:
             text += " Others: " + "; ".join(f"{other.solver} {_score(other)}" for other in others) + "."
         figure = go.Figure(curves)

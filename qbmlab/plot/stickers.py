@@ -11,7 +11,6 @@ import plotly.graph_objects as go
 from qbmlab.benchmark.scaling import Scaling
 from qbmlab.benchmark.sticker import Choice, Sticker
 from qbmlab.core import checks, store
-from qbmlab.core.estimate import Estimate
 from qbmlab.plot import theme
 from qbmlab.plot.charts import beside, curves
 
@@ -206,8 +205,8 @@ def _times_to_solution(growth: Scaling, title: str) -> go.Figure:
 def _scores_by_size(
     stickers: Mapping[Hashable, Mapping[int, Sticker]], budget: float, strategy: str, title: str
 ) -> go.Figure:
-    series: dict[Hashable, Any] = {}
-    for name, by_size in stickers.items():
+    traces = []
+    for number, (name, by_size) in enumerate(stickers.items()):
         found = {
             size: sticker.profiles[
                 (sticker.profiles["strategy"] == strategy) & np.isclose(sticker.profiles["budget"], budget, atol=0)
@@ -219,17 +218,15 @@ def _scores_by_size(
                 f"each sticker of {name!r} must have one solver, and {strategy!r} at the budget {budget:g}; "
                 "pass it in budgets="
             )
-        marked = " (past the recorded reads)" * any(rows["extrapolated"].any() for rows in found.values())
-        series[f"{name}{marked}"] = pd.Series(
-            {
-                size: Estimate(rows["score"].item(), (rows["high"] - rows["low"]).item() / 2)
-                for size, rows in found.items()
-            },
-            dtype=object,
-        )
-    return curves(
-        [], series, title=title, x_title="variables", y_title=f"{NAMES[strategy]} strategy's score"
-    ).update_layout(showlegend=True)
+        rows = pd.concat(found.values())
+        label = theme.text(name) + " (past the recorded reads)" * bool(rows["extrapolated"].any())
+        bars = theme.error_bars((rows["high"] - rows["score"]).tolist())
+        bars["arrayminus"] = (rows["score"] - rows["low"]).tolist()
+        line = {"color": theme.colour(number)}
+        traces.append(go.Scatter(x=list(found), y=rows["score"].tolist(), name=label, line=line, error_y=bars))
+    return theme.figure(traces, title, "variables", f"{NAMES[strategy]} strategy's score").update_layout(
+        showlegend=True
+    )
 
 
 def advice(choice: Choice) -> str:

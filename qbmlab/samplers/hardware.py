@@ -1,6 +1,7 @@
-"""What a QPU behind any of Ocean's composites takes and allows. Ocean's packages are not imported."""
+"""What a QPU behind any of Ocean's composites takes and allows."""
 
 import copy
+import functools
 import inspect
 import math
 from collections.abc import Iterator, Mapping
@@ -128,6 +129,21 @@ def without_scaling(sampler: Any) -> Any:
     child = _child(sampler)
     plain = None if child is None else without_scaling(child)
     return sampler if plain is child else _with_child(sampler, plain)
+
+
+def metered(sampler: Any, jobs: list[dimod.SampleSet]) -> Any:
+    """The same sampler, but for adding to `jobs` each result of its innermost layer, whose timing composites drop."""
+    if (child := _child(sampler)) is not None:
+        return _with_child(sampler, metered(child, jobs))
+
+    @functools.wraps(sampler.sample)
+    def sample(*arguments: Any, **options: Any) -> dimod.SampleSet:
+        jobs.append(sampler.sample(*arguments, **options))
+        return jobs[-1]
+
+    meter = copy.copy(sampler)
+    meter.sample = sample
+    return meter
 
 
 def _with_child(composite: Any, child: Any) -> Any:

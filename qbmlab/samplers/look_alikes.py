@@ -55,7 +55,7 @@ class _Run(NamedTuple):
                 )
 
 
-class _LookAlike(Sampler):
+class AnnealerLookAlike(Sampler):
     def sample(
         self,
         bqm: dimod.BinaryQuadraticModel,
@@ -106,7 +106,7 @@ class _LookAlike(Sampler):
         raise NotImplementedError
 
 
-class PathIntegralSampler(_LookAlike):
+class PathIntegralSampler(AnnealerLookAlike):
     """Simulated quantum annealing: world lines in continuous imaginary time, read out at one time."""
 
     def _anneal(self, run: _Run, spins: np.ndarray) -> None:
@@ -118,7 +118,7 @@ class PathIntegralSampler(_LookAlike):
         spins[:] = lines.states
 
 
-class SpinVectorSampler(_LookAlike):
+class SpinVectorSampler(AnnealerLookAlike):
     """Spin-vector Monte Carlo (Shin, Smith, Smolin and Vazirani): classical rotors, read out by their sign."""
 
     def _anneal(self, run: _Run, spins: np.ndarray) -> None:

@@ -18,6 +18,7 @@ from qbmlab.samplers.thermometer import compare
 
 _ATTEMPTS, _ENOUGH_TO_CHECK = 7, 1000
 _FIRST_QPU_SCALE = 0.25
+_HOPED_UNBROKEN = 0.98  # before the first job, so that a few broken chains do not cost another
 _PRIOR_READS = 20  # the weight of the earlier jobs in the share of reads whose chains hold
 _LEAST_UNBROKEN = 0.25  # of the reads; with fewer, making up for the rest would cost too much
 _VALLEYS_EVERY = 20  # calls, from the first: a fit changes its model little from one step to the next
@@ -37,12 +38,11 @@ class Thermostat:
         self.sampler = hardware.embedding_once(hardware.without_scaling(sampler))
         self.rng = rng
         self._qpu = hardware.Qpu.behind(sampler)
-        self._takes = hardware.keywords(self.sampler)
-        self._sendable = (
-            set().union(*(layer.parameters for layer in hardware.layers(self.sampler)))
-            if self._qpu
-            else self.sampler.parameters
-        )
+        # A QPU's composites pass on what they do not list; other composites may not.
+        self._takes = set(self.sampler.parameters)
+        if self._qpu:
+            self._takes = self._takes.union(*(layer.parameters for layer in hardware.layers(self.sampler)))
+        allowed = self._takes | hardware.keywords(self.sampler)
         self.options: dict[Any, Any] = dict(checks.mapping("sampler_options", {} if options is None else options))
         self.frozen = None
         if self.options.keys() & {"frozen_beta", "frozen_gamma"}:
@@ -55,17 +55,18 @@ class Thermostat:
         if self._max_jobs is not None:
             checks.integer("max_jobs", self._max_jobs, minimum=0)
         self._jobs = 0
+        self._paid: list[dimod.SampleSet] = []  # in the present call of `sample`
         self._unbroken_share = 1.0
-        if strays := self.options.keys() - self._takes - set(self._sendable):
+        if strays := self.options.keys() - allowed:
             raise TypeError(
-                f"sampler_options has {checks.listing(strays)}, but {self.name} takes "
-                f"{checks.listing(sorted(self._takes))}"
+                f"sampler_options has {checks.listing(strays)}, but {self.name} takes {checks.listing(sorted(allowed))}"
             )
         if ours := self.options.keys() & {"beta", "gamma"}:
             raise ValueError(f"sampler_options must not set {checks.listing(ours)}: the model decides it")
         if self._qpu and self.options.get("auto_scale"):
             raise ValueError("sampler_options must not set auto_scale: a QPU's temperature is set by the model's scale")
-        if self._qpu and "chain_strength" in self._takes:
+        if self._qpu and "chain_strength" in allowed:
+            self._unbroken_share = _HOPED_UNBROKEN
             self.options["chain_strength"] = self._qpu.chain_strength(self.options.get("chain_strength"))
         self.scale: float | None = None
         self._num_held = 0
@@ -75,7 +76,7 @@ class Thermostat:
         """Refuse before anything is spent, if `max_jobs` cannot pay for so many calls of `sample`."""
         reads = self.options.get("num_reads", num_reads)
         transforms = hardware.jobs_a_call(self.sampler, self.options)
-        jobs = calls * transforms * math.ceil(reads / (transforms * self._most_reads))
+        jobs = calls * transforms * math.ceil(self._with_spares(reads) / (transforms * self._most_reads))
         if self._max_jobs is not None and jobs > self._max_jobs:
             raise checks.TooLargeError(
                 f"this needs {jobs} jobs on {self.name}, and more to find its temperature or to replace reads "
@@ -99,9 +100,20 @@ class Thermostat:
     def sample(
         self, bqm: dimod.BinaryQuadraticModel, num_reads: int, gamma: Any = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """±1 rows with columns in the order of `bqm.variables`, and how often each was drawn."""
+        """±1 rows with columns in the order of `bqm.variables`, and how often each was drawn.
+
+        An error on a QPU gets the results of this call's jobs as its attribute `samplesets`.
+        """
         model = read_model(bqm)
-        (spins, counts), column = self._held(bqm, model, num_reads, gamma), index_of(model.variables)
+        self._paid = []
+        try:
+            spins, counts = self._held(bqm, model, num_reads, gamma)
+        except BaseException as error:
+            if self._paid:
+                error.samplesets = self._paid  # type: ignore[attr-defined]
+                error.add_note(f"Its attribute `samplesets` holds the {len(self._paid)} latest results of {self.name}.")
+            raise
+        column = index_of(model.variables)
         return spins[:, [column[variable] for variable in bqm.variables]], counts
 
     def _held(
@@ -191,7 +203,11 @@ class Thermostat:
             offered |= {"seed": int(self.rng.integers(2**31)), "num_reads": reads}
             sent = self.options | {name: value for name, value in offered.items() if self._sends(name)}
             self._spend(transforms)
-            found = self._without_breaks(self.sampler.sample(bqm, **sent | self.carried))
+            found = self.sampler.sample(bqm, **sent | self.carried)
+            if self._qpu:
+                found.resolve()
+                self._paid.append(found)
+            found = self._without_breaks(found)
             if len(found) or self._unbroken_share == 1:
                 batches.append(read_samples(found, model.variables)[:2])
                 wanted -= batches[-1][1].sum()
@@ -203,7 +219,7 @@ class Thermostat:
 
     def _sends(self, name: str) -> bool:
         """The user's own options win, but for a number of reads that may have to be split."""
-        return name in self._sendable and (name == "num_reads" or name not in self.options)
+        return name in self._takes and (name == "num_reads" or name not in self.options)
 
     def _with_spares(self, wanted: int) -> float:
         """Enough that another job will seldom be needed to replace those with broken chains."""

@@ -169,3 +169,13 @@ def test_a_start_with_a_twin_is_refused_where_the_bath_could_not_tell_them_apart
         with pytest.raises(ql.ConvergenceError, match="twin"):
             reverse(depth)
     assert reverse(0.25).distribution[-1, -1, -1] == pytest.approx(0.5, abs=0.01)
+
+
+@pytest.mark.parametrize("eta", [1e-7, 1e-2], ids=["master equation", "rate equation"])
+def test_a_gain_moves_nothing_once_the_field_is_off(eta):
+    def final(last_gain):
+        gains = [[0, 1], [700, 1], [1000, last_gain]]
+        options = {"annealing_time": 1000, "h_gain_schedule": gains, "bath": ql.OhmicBath(temperature_mk=30, eta=eta)}
+        return ql.anneal(0.3 * glass(4), **options).distribution.to_array()
+
+    assert np.abs(final(-3) - final(1)).sum() < 0.005

@@ -198,6 +198,13 @@ def test_partial_fits_do_not_undo_a_fit(columns, settings, size, tmp_path):
         assert model.partial_fit(part).score(test) > before - 0.15
 
 
+def test_a_partial_fit_goes_on_from_the_fitted_penalty():
+    rows = np.random.default_rng(0).integers(2, size=(110, 30))
+    model = ql.QBM(4, **RESTRICTED).fit(rows[:100])
+    fitted = model.l2_
+    assert fitted > 0.05 and model.partial_fit(rows[100:]).l2_ == pytest.approx(16 / (16 / fitted + 10))
+
+
 def test_a_partial_fit_leaves_out_rows_without_weight():
     rows = clusters([0.5, 0.5], 30, 5000)[0]
     weights = np.arange(5000) < 3

@@ -9,6 +9,9 @@ import pytest
 from dwave.preprocessing import ScaleComposite, SpinReversalTransformComposite
 from dwave.system import DWaveCliqueSampler, EmbeddingComposite, LazyFixedEmbeddingComposite
 from dwave.system.testing import MockDWaveSampler
+from qiskit.primitives import BackendSamplerV2
+from qiskit.providers.fake_provider import GenericBackendV2
+from qiskit.transpiler import generate_preset_pass_manager
 from qiskit_aer.primitives import SamplerV2
 from sklearn.base import clone
 
@@ -91,12 +94,20 @@ def test_inference_training_and_a_campaign_are_right(name):
         table = ql.run_campaign(wrap(Qpu()), [MODEL], settings, num_reads=3000, executor=here)
     assert table["energy"].min() == pytest.approx(dimod.ExactSolver().sample(MODEL).first.energy)
     assert table.groupby("annealing_time")["resource"].first().tolist() == [1, 200]
-    assert table["num_occurrences"].sum() == 6000 and not (table["seconds"] < 1e-4).any()
+    assert table["num_occurrences"].sum() == 6000 and (table["seconds"] > 1.5e-4).all()
 
 
 def test_a_campaign_pays_for_no_probe_and_has_the_qpus_times():
     table = ql.run_campaign(EmbeddingComposite(qpu := Qpu()), [MODEL], {"annealing_time": [200]}, num_reads=100)
     assert len(qpu.jobs) == 1 and table[["seconds", "overhead"]].iloc[0].tolist() == pytest.approx([350e-6, 0.01])
+
+
+def test_a_campaign_counts_the_time_of_every_job():
+    sampler = SpinReversalTransformComposite(EmbeddingComposite(qpu := Qpu()))
+    settings = [{"annealing_time": 200, "num_spin_reversal_transforms": 2}]
+    row = ql.run_campaign(sampler, [MODEL], settings, num_reads=7000).iloc[0]
+    assert len(qpu.jobs) == 4 and row["overhead"] == pytest.approx(0.02)
+    assert row["overhead"] + 7000 * row["seconds"] == pytest.approx(4 * 0.01 + 7000 * 350e-6)
 
 
 def test_a_hybrid_solver_is_called_once():
@@ -154,6 +165,13 @@ def test_a_fit_keeps_what_it_has_paid_for():
     assert 10 < model.n_iter_ <= 20 and model.history_["loss"].iloc[-1] < model.history_["loss"].iloc[0] - 0.05
 
 
+def test_an_inference_keeps_what_it_has_paid_for():
+    with pytest.raises(ConnectionError) as error:
+        marginals(EmbeddingComposite(Qpu(fails_at=1)))
+    [paid] = error.value.samplesets
+    assert paid.record.num_occurrences.sum() > 2000 and set(paid.variables) == set(MODEL.variables)
+
+
 class Flaky(SamplerV2):
     jobs = 0
 
@@ -173,3 +191,18 @@ def test_a_circuits_training_is_counted_capped_and_kept():
     with pytest.raises(ConnectionError) as error:
         ql.thermalize(THREE, sampler=device, shots=500, initial_angles=start.angles)
     assert ql.thermalize(THREE, shots=500, num_jobs=1, initial_angles=error.value.angles, seed=0).kl < start.kl
+
+
+@pytest.mark.filterwarnings("ignore:Qiskit backend")
+def test_a_circuit_trains_on_a_backend_with_its_own_gates_and_wiring():
+    pair = dimod.BQM({"a": 0.5}, {"ab": -1}, 0, "SPIN")
+    backend = GenericBackendV2(5, coupling_map=[[k, k + 1] for k in range(4)], noise_info=False, seed=0)
+    found = ql.thermalize(
+        pair,
+        sampler=BackendSamplerV2(backend=backend, options={"seed_simulator": 0}),
+        pass_manager=generate_preset_pass_manager(1, backend, seed_transpiler=0),
+        num_jobs=25,
+        shots=1000,
+        seed=0,
+    )
+    assert found.kl < 0.05 < ql.gibbs_distribution(pair, 0).kl(ql.gibbs_distribution(pair))

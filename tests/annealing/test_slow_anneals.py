@@ -1,0 +1,69 @@
+"""Anneals of a microsecond and more, against the Pauli equation of free qubits and against the master equation."""
+
+import functools
+
+import dimod
+import networkx as nx
+import numpy as np
+import pytest
+import scipy.integrate
+
+import qbmlab as ql
+from qbmlab.annealing import solver
+from tests.annealing.test_anneal import DEFAULT
+from tests.oracles import glass
+
+
+def up_of_a_free_qubit(field, time_ns, bath):
+    """Its two-level rate equation, integrated on its own."""
+    kt = bath.temperature_mk / 47.9924
+
+    def change(s, excited):
+        a, b = DEFAULT.at(s)
+        gap = np.hypot(a, b * field)
+        down = (a / gap) ** 2 * 4 * np.pi**2 * bath.eta * gap * np.exp(-gap / bath.cutoff_ghz) / -np.expm1(-gap / kt)
+        return time_ns * down * ((1 - excited) * np.exp(-gap / kt) - excited)
+
+    start = 1 / (1 + np.exp(DEFAULT.a[0] / kt))
+    return scipy.integrate.solve_ivp(change, (0, 0.7), [start], "Radau", rtol=1e-7, atol=1e-9, max_step=0.005).y[0, -1]
+
+
+@pytest.mark.parametrize(("size", "time_ns"), [(3, 1e3), (8, 1e3), (8, 1e6)])
+def test_free_qubits_that_fill_every_level_freeze_each_on_its_own(size, time_ns):
+    fields, bath = np.linspace(0.05, 0.3, size), ql.OhmicBath(temperature_mk=50)
+    run = ql.anneal(dimod.BQM(fields, {}, 0, "SPIN"), time_ns=time_ns, bath=bath)
+
+    def miss(bath):
+        ups = [up_of_a_free_qubit(field, time_ns, bath) for field in fields]
+        exact = functools.reduce(np.multiply.outer, [[1 - up, up] for up in ups])
+        return np.abs(run.distribution.to_array() - exact).sum() / 2
+
+    assert run.levels.shape[1] == 2**size
+    assert miss(bath) < max(2 * run.error, 1e-3) < miss(ql.OhmicBath(temperature_mk=45))
+
+
+PROTOCOLS = [
+    {"annealing_time": 1},
+    {"annealing_time": 1000},
+    {"anneal_schedule": [[0, 0], [100, 0.45], [100.005, 1]]},
+    {"annealing_time": 1000, "h_gain_schedule": [[0, 0], [500, -1], [1000, 2]]},
+    {"anneal_schedule": [[0, 1], [1, 0.4], [2, 0.4], [3, 1]], "initial_state": {0: 1, 1: -1, 2: 1, 3: 1}},
+]
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize(("coupling", "field", "millikelvin"), [(0.3, 0.3, 25), (1, 0.2, 10)])
+def test_the_rate_equations_error_covers_the_master_equation(protocol, coupling, field, millikelvin, monkeypatch):
+    bqm, bath = glass(4, coupling=coupling, field=field), ql.OhmicBath(temperature_mk=millikelvin)
+    quick = ql.anneal(bqm, bath=bath, **protocol)
+    monkeypatch.setattr(solver, "_LEAST_DEPHASINGS", np.inf)
+    monkeypatch.setattr(solver, "_LEAST_IN_REVERSE", np.inf)
+    full = ql.anneal(bqm, bath=bath, **protocol)
+    miss = np.abs(quick.distribution.to_array() - full.distribution.to_array()).sum() / 2
+    assert miss < 2 * (quick.error + full.error) + 5e-4
+
+
+def test_a_large_warm_model_is_refused_before_any_level_is_found(monkeypatch):
+    monkeypatch.delattr("qbmlab.annealing.landscape.Spectrum")
+    with pytest.raises(ql.ConvergenceError, match="too warm for the 128 levels"):
+        ql.anneal(0.1 * glass(nx.ladder_graph(8)), bath=ql.OhmicBath(temperature_mk=30))
