@@ -1,6 +1,5 @@
 """The spectrum by a full diagonalisation at each time: for all of many levels, or under a gain on the fields."""
 
-import functools
 import math
 
 import numpy as np
@@ -13,34 +12,31 @@ from qbmlab.exact.spectrum import eigh
 MOST_DENSE = 10  # qubits
 _KEPT_ENTRIES = 2**22  # of the frames' vectors; few frames are met again later
 _LEAST_KEPT = 4  # a step, its middle and the last one's start
-_DIGITS = 11  # of θ and the gain, so that a reverse anneal meets the same frames on its way back
+_DIGITS = 12  # of θ and the gain, so that a reverse anneal meets the same frames on its way back
 
 
 class DenseSpectrum(Spectrum):
     def __init__(self, path: Path, count: int) -> None:
         if path.qubits > MOST_DENSE:
             raise checks.TooLargeError(
-                f"the levels under h_gain_schedule, which a bath or a long anneal needs, are limited to "
+                f"the levels under h_gain_schedule, which a bath, a long anneal and min_gap need, are limited to "
                 f"{MOST_DENSE} qubits; got {path.qubits}. Use PathIntegralSampler or SpinVectorSampler"
             )
-        self.path = path
-        self.count = count
-        self.nodes = np.empty(0)
-        self._transfers = {}
+        super().__init__(path, count)
         self._num_kept = max(_KEPT_ENTRIES // (len(path.energies) * count), _LEAST_KEPT)
-        self._solved = functools.lru_cache(self._num_kept)(self._solve)
+        self._frames: dict[tuple[float, float], Frame] = {}
 
     def point(self, u: float, count: int | None = None) -> Point:
-        frame = self._solved(*self._place(u))
+        place = self._place(u)
+        if (frame := self._frames.get(place)) is None:
+            if len(self._frames) > self._num_kept:
+                self._frames.clear()
+                self._transfers.clear()
+            frame = self._frames[place] = self._solve(*place)
         return Point(u, frame, self.path.polar(u)[0] * frame.levels[:count])
 
     def vectors(self, u: float) -> np.ndarray:
         return self.point(u).frame.vectors
-
-    def transfer(self, start: Point, end: Point) -> tuple[np.ndarray, ...]:
-        if len(self._transfers) > self._num_kept:
-            self._transfers.clear()
-        return super().transfer(start, end)
 
     def gap(self, u: float) -> float:
         levels = np.linalg.eigvalsh(self._matrix(*self._place(u)))

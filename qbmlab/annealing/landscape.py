@@ -9,18 +9,17 @@ from qbmlab.annealing.dense import MOST_DENSE, DenseSpectrum
 from qbmlab.annealing.passage import passages
 from qbmlab.annealing.protocol import Timeline
 from qbmlab.annealing.rates import Rates
-from qbmlab.annealing.spectrum import LAST_ANGLE, Path, Spectrum
+from qbmlab.annealing.spectrum import Path, SpannedSpectrum, Spectrum
 from qbmlab.core.model import Model
 from qbmlab.exact.basis import ground_states
 
 SHOWN_LEVELS = 8
 EVEN_GRID = np.arange(41) / 40
-_MOST_IN_SPANS = 64  # levels; spans of more are no quicker than a full diagonalisation, where that fits
+MOST_IN_SPANS = 64  # levels; spans of more are no quicker than a full diagonalisation, where that fits
 _MOST_WITH_QUICK_GAP = 8  # qubits, under a gain
 _MOST_BENDS = 200
 _SHARP_BEND = 0.3  # of the slope
-# Even steps in θ at first, and then in ln(A / B), of which the late rates are powers.
-_ANGLES = np.append(np.arctan(np.sinh(np.arange(0.5, 9.7, 0.5))), LAST_ANGLE)
+_ANGLE_STEP = 0.5  # in arsinh(tan θ): even in θ at first, and then in ln(A / B), of which the late rates are powers
 _GAIN_STEP = 0.2
 
 
@@ -30,6 +29,8 @@ class Landscape:
         self.timeline = timeline
         self.path = Path(model.ising, timeline)
         self.ground_states = ground_states(model.ising)
+        stretched = np.arange(_ANGLE_STEP, math.asinh(1 / self.path.trace) - _ANGLE_STEP / 2, _ANGLE_STEP)
+        self._angles = np.append(np.arctan(np.sinh(stretched)), self.path.last_angle)
         self._spectra: dict[int, Spectrum] = {}
         self._rates: dict[tuple[int, int, int], Rates] = {}
 
@@ -40,8 +41,8 @@ class Landscape:
     def spectrum(self, count: int) -> Spectrum:
         count = min(count, len(self.path.energies))
         if count not in self._spectra:
-            is_dense = self.timeline.has_gain or (count > _MOST_IN_SPANS and self.path.qubits <= MOST_DENSE)
-            self._spectra[count] = (DenseSpectrum if is_dense else Spectrum)(self.path, count)
+            is_dense = self.timeline.has_gain or (count > MOST_IN_SPANS and self.path.qubits <= MOST_DENSE)
+            self._spectra[count] = (DenseSpectrum if is_dense else SpannedSpectrum)(self.path, count)
         return self._spectra[count]
 
     @functools.cached_property
@@ -49,14 +50,14 @@ class Landscape:
         """The u at which the two lowest levels are closest, and their gap."""
         if not self.path.qubits:
             return math.nan, math.inf
-        found = [count for count in self._spectra if count <= _MOST_IN_SPANS or self.path.qubits > MOST_DENSE]
+        found = [count for count in list(self._spectra) if count <= MOST_IN_SPANS or self.path.qubits > MOST_DENSE]
         spectrum = self.spectrum(max(found, default=SHOWN_LEVELS))
         return spectrum.least_gap(self._through(spectrum.nodes, EVEN_GRID))
 
     def grid(self, spectrum: Spectrum) -> np.ndarray:
         """For a solver that refines its own steps."""
-        angles = spectrum.nodes if len(spectrum.nodes) else _ANGLES
-        return self.with_least_gap(self._through(angles, EVEN_GRID))
+        angles = spectrum.nodes if len(spectrum.nodes) else self._angles
+        return self.with_least_gap(self._through(np.append(angles, self.path.last_angle), EVEN_GRID))
 
     def rates(self, spectrum: Spectrum, count: int, *halvings: int) -> list[Rates]:
         """The lowest `count` levels, on the rate equation's grid with its steps halved so many times."""
@@ -71,7 +72,7 @@ class Landscape:
         gain = self.timeline.gain
         gains = np.arange(gain.min(), gain.max(), _GAIN_STEP * max(np.abs(gain).max(), 1))
         more = np.concatenate([EVEN_GRID[::4], *(self.timeline.crossings(gain - each) for each in gains[1:])])
-        return self.with_least_gap(self._through(np.append(spectrum.nodes, _ANGLES), more))
+        return self.with_least_gap(self._through(np.append(spectrum.nodes, self._angles), more))
 
     def _through(self, angles: np.ndarray, more: np.ndarray) -> np.ndarray:
         """Each u at which θ passes one of `angles` or the timeline bends, and `more`."""

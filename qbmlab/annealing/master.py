@@ -12,13 +12,13 @@ import scipy.linalg
 
 from qbmlab.annealing.bath import OhmicBath, thermal
 from qbmlab.annealing.evolution import Evolution
-from qbmlab.annealing.spectrum import DEGENERATE, Point, Spectrum, contrasts, has_field
+from qbmlab.annealing.spectrum import DEGENERATE, Point, Spectrum, contrasts
 from qbmlab.core.checks import ConvergenceError
 from qbmlab.core.progress import Progress
 from qbmlab.exact.spectrum import eigh
 
 _DEEPEST, _MOST_STEPS = 34, 30_000
-_PARTED_BY_THE_TRACE = 1e-6  # in the path's units: above the square of that trace
+_PARTED_BY_THE_TRACE = 100  # times its square
 
 
 class Master:
@@ -55,7 +55,7 @@ class Master:
         return np.diag(weights / weights.sum()).astype(complex)
 
     def _advance(self, start: Point, end: Point, rho: np.ndarray, whole: np.ndarray, depth: int) -> np.ndarray:
-        if not has_field(start.frame.theta, end.frame.theta):
+        if not self.spectrum.path.has_field(start.frame.theta, end.frame.theta):
             return whole  # shorter steps would resolve the anticrossings that the trace of a field opens
         middle = self.spectrum.point((start.u + end.u) / 2, self.count)
         half = self._step(start, middle, rho)
@@ -75,7 +75,7 @@ class Master:
     def _step(self, start: Point, end: Point, rho: np.ndarray) -> np.ndarray:
         self.steps += 1
         duration = (end.u - start.u) * self.time_ns
-        if not has_field(start.frame.theta, end.frame.theta):
+        if not self.spectrum.path.has_field(start.frame.theta, end.frame.theta):
             return self._without_field(start, end, rho, duration)
         follow, turning, _ = self.spectrum.transfer(start, end)
         mean = (start.levels + end.levels @ follow**2) / 2
@@ -90,7 +90,9 @@ class Master:
         scale = float(self.spectrum.path.polar((start.u + end.u) / 2)[0])
         overlap = self.spectrum.overlap(start, end)
         before, after = (
-            np.exp(-1j * math.pi * duration * scale * _merged(each.frame.classical[: self.count]))
+            np.exp(
+                -1j * math.pi * duration * scale * _merged(each.frame.classical[: self.count], self.spectrum.path.trace)
+            )
             for each in (start, end)
         )
         unitary = after[:, None] * overlap * before
@@ -125,10 +127,10 @@ class Master:
         return float(np.minimum(chance, 1) @ np.abs(populations - populations[:, None])[crossed]) / 2
 
 
-def _merged(energies: np.ndarray) -> np.ndarray:
+def _merged(energies: np.ndarray, trace: float) -> np.ndarray:
     """With those that only the trace of a field parts made equal."""
     order = energies.argsort()
-    group = np.append(0, np.cumsum(np.diff(energies[order]) > _PARTED_BY_THE_TRACE))
+    group = np.append(0, np.cumsum(np.diff(energies[order]) > _PARTED_BY_THE_TRACE * trace**2))
     merged = np.empty(len(energies))
     merged[order] = (np.bincount(group, energies[order]) / np.bincount(group))[group]
     return merged

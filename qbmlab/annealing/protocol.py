@@ -31,6 +31,7 @@ class Timeline:
         self.u, self.s = (
             (schedule.s, schedule.s) if pace is schedule.pace and not schedule.is_paced else _passing(schedule.s, pace)
         )
+        self._pace = pace
         self.corners = pace[:, 0]
         self.gain = np.ones(len(self.u))
         if gains is not None:
@@ -57,8 +58,8 @@ class Timeline:
     @property
     def pauses(self) -> list[tuple[float, float]]:
         """From which u to which."""
-        legs = itertools.pairwise(self.corners.tolist())
-        return [(start, end) for start, end in legs if self.s_at(start) == self.s_at(end)]
+        stays = (list(points) for _, points in itertools.groupby(self._pace.tolist(), key=lambda point: point[1]))
+        return [(points[0][0], points[-1][0]) for points in stays if points[-1][0] > points[0][0]]
 
     @property
     def needs_a_state(self) -> bool:

@@ -3,7 +3,7 @@
 A step costs one linear solve, so it can hold every level of ten qubits.
 """
 
-import functools
+import enum
 import math
 from collections.abc import Callable
 
@@ -11,10 +11,10 @@ import numpy as np
 from scipy.linalg import lapack
 
 from qbmlab.annealing.bath import OhmicBath, thermal
-from qbmlab.annealing.evolution import Evolution
+from qbmlab.annealing.evolution import Evolution, total_variation
 from qbmlab.annealing.passage import Passage
 from qbmlab.annealing.schedule import in_ghz
-from qbmlab.annealing.spectrum import Spectrum, contrasts, has_field
+from qbmlab.annealing.spectrum import DEGENERATE, Spectrum, contrasts
 from qbmlab.core.checks import ConvergenceError
 from qbmlab.core.progress import Progress
 
@@ -22,6 +22,14 @@ _SUBSTEPS = 2  # in half a step
 _STAGE = 1 - math.sqrt(0.5)  # of Alexander's L-stable rule of second order
 _LONGEST_RELAXATION = 1e9  # in lifetimes; longer ones change nothing and lose digits
 _MOST_FALSELY_FORGOTTEN = 0.04
+
+
+class Variant(enum.Enum):
+    """The equation itself, and two changes to it that show how far it can be trusted."""
+
+    PLAIN = enum.auto()
+    SHAKEN = enum.auto()  # levels also mix by about as much as the neglected coherences could mix them
+    RESOLVED = enum.auto()  # levels mix only as far as the bath can tell their energies apart
 
 
 class Rates:
@@ -32,69 +40,89 @@ class Rates:
         self.grid = grid
         self.passages = passages
         self.count = len(passages[0].parents)
+        self._squares: dict[int, np.ndarray] = {}
         self._scales, thetas = spectrum.path.polar(grid)
-        self._has_field = has_field(thetas[:-1], thetas[1:])
+        self._has_field = spectrum.path.has_field(thetas[:-1], thetas[1:])
 
-    def evolve(self, time_ns: float, bath: OhmicBath, initial: int | None, *, is_shaken: bool = False) -> Evolution:
-        """From the basis state numbered `initial`, or else from the Gibbs state.
-
-        With `is_shaken`, levels also mix by about as much as the neglected coherences could mix them, as a check.
-        """
+    def evolve(
+        self, time_ns: float, bath: OhmicBath, initial: int | None, variant: Variant = Variant.PLAIN
+    ) -> Evolution:
+        """From the basis state numbered `initial`, or else from the Gibbs state."""
         levels = self._scales[:, None] * [np.sort(self.passages[0].before), *(each.after for each in self.passages)]
-        # Where A = 0 the basis states hold still, whatever a gain does to the levels.
-        first, last = self._span_of_field
-        now = thermal(levels[0], bath) if initial is None else self._weights(initial, 0)
-        populations = [now]
+        # Where A = 0 the basis states hold still, whatever a gain does to the levels. These are their chances.
+        held = None if initial is None else np.eye(1, len(self.spectrum.path.energies), initial)[0]
+        populations = [thermal(levels[0], bath) if held is None else self._projected(held, 0)]
         with Progress("Evolving the levels", len(self.passages)) as progress:
             for step, passage in enumerate(self.passages):
-                if step == first and initial is not None:
-                    now = self._weights(initial, step)
-                now = now[passage.parents]
+                now = populations[-1]
                 if self._has_field[step]:
+                    held = None
                     before, after = self._ends(step) / in_ghz(bath.temperature_mk)
-                    now = _relaxed(self._jumps(step, time_ns, bath, is_shaken), now, (after - before) / 2)
-                populations.append(now)
+                    jumps = self._jumps(step, time_ns, bath, variant)
+                    populations.append(_relaxed(jumps, now[passage.parents], (after - before) / 2))
+                else:
+                    held = self._chances(step) @ now if held is None else held
+                    has_gain = self.spectrum.path.timeline.has_gain
+                    populations.append(self._projected(held, step + 1) if has_gain else now[passage.parents])
                 progress.advance()
-        distribution = self._chances[last] @ populations[last]
+        distribution = self._chances(len(self.passages)) @ populations[-1] if held is None else held
         parents = np.array([each.parents for each in self.passages])
         return Evolution(self.grid, levels, np.array(populations), parents, distribution)
 
-    def require_secular(self, time_ns: float, bath: OhmicBath, initial: int) -> None:
-        """Refuse a start that would be forgotten only because the equation mixes levels that the bath cannot resolve.
+    def require_no_twin(self, time_ns: float, bath: OhmicBath, initial: int) -> None:
+        """Refuse a start that is lost only because the equation mixes levels that the bath cannot resolve."""
+        if self._falsely_forgotten(time_ns, bath, initial) > _MOST_FALSELY_FORGOTTEN:
+            raise ConvergenceError(
+                "initial_state has a twin of nearly the same energy, and at this depth the secular master equation "
+                "would mix the two far too fast. Part them by small fields, go to a smaller s, or set bath=None"
+            )
 
-        Between levels closer than their dephasing rate γ, the true rate is less than the secular by ω² / (ω² + γ²).
-        """
-        weights = self._weights(initial, 0)
+    def require_gain_makes_no_twin(self, time_ns: float, bath: OhmicBath, initial: int | None) -> None:
+        """The same for a frozen state that a gain brings level with another."""
+        last = np.flatnonzero(self._has_field).max(initial=0)
+        plain, resolved = (
+            self.evolve(time_ns, bath, initial, variant).populations[last]
+            for variant in (Variant.PLAIN, Variant.RESOLVED)
+        )
+        if total_variation(plain, resolved) > _MOST_FALSELY_FORGOTTEN:
+            raise ConvergenceError(
+                "h_gain_schedule brings two states to nearly the same energy while A is small but not 0, where the "
+                "secular master equation would mix them far too fast. Change the gain earlier, or once A = 0"
+            )
+
+    def _falsely_forgotten(self, time_ns: float, bath: OhmicBath, initial: int) -> float:
+        """The share of the start that jumps to a twin in the equation, but would not in truth."""
+        weights = self._chances(0)[initial]
         secular, true = np.zeros((2, self.count, self.count))
         for step, passage in enumerate(self.passages):
             pairs = np.ix_(passage.parents, passage.parents)
             weights, secular, true = weights[passage.parents], secular[pairs], true[pairs]
             if self._has_field[step]:
-                gaps = np.abs(self._drops(step))
-                couplings = passage.couplings
-                jumps = couplings * bath.rate(-gaps) * self._duration(step, time_ns)
-                dephasing = bath.noise * (contrasts(passage.magnetizations) / 2 + 2 * couplings)
+                jumps = passage.couplings * bath.rate(-np.abs(self._drops(step))) * self._duration(step, time_ns)
                 secular += jumps
-                true += jumps / (1 + (dephasing / np.maximum(2 * math.pi * gaps, 1e-100)) ** 2)
-        if weights @ (np.exp(-2 * true) - np.exp(-2 * secular)).max(axis=1) > _MOST_FALSELY_FORGOTTEN:
-            raise ConvergenceError(
-                "initial_state has a twin of nearly the same energy, as in a model without fields, and at this depth "
-                "the secular master equation would mix the two far too fast. Go to a smaller s, or set bath=None"
-            )
+                true += jumps * self._resolved_share(step, bath)
+        return float(weights @ (np.exp(-2 * true) - np.exp(-2 * secular)).max(axis=1))
 
-    @property
-    def _span_of_field(self) -> tuple[int, int]:
-        """The first and last points of the grid next to a step with A > 0."""
-        steps = np.flatnonzero(self._has_field)
-        return (int(steps[0]), int(steps[-1]) + 1) if len(steps) else (0, 0)
+    def _resolved_share(self, step: int, bath: OhmicBath) -> np.ndarray:
+        """Between levels closer than their dephasing rate γ, the true rate is the secular times ω² / (ω² + γ²)."""
+        passage = self.passages[step]
+        before, after = (2 * math.pi * (levels - levels[:, None]) for levels in self._ends(step))
+        squares = np.maximum(before * after, 0)  # levels that cross in a step mix where they meet
+        dephasing = bath.noise * (contrasts(passage.magnetizations) / 2 + 2 * passage.couplings)
+        is_one_level = (
+            np.maximum(*(np.abs(each - each[:, None]) for each in (passage.before, passage.after))) < DEGENERATE
+        )
+        return np.where(is_one_level, 1, squares / np.maximum(squares + dephasing**2, 1e-300))
 
-    @functools.cached_property
-    def _chances(self) -> dict[int, np.ndarray]:
-        """Of each basis state in each level, at the start and at those two points."""
-        return {k: self.spectrum.vectors(self.grid[k])[:, : self.count] ** 2 for k in {0, *self._span_of_field}}
+    def _chances(self, point: int) -> np.ndarray:
+        """Of each basis state in each level."""
+        if point not in self._squares:
+            vectors = self.spectrum.vectors(self.grid[point])[:, : self.count]
+            self._squares[point] = (vectors**2).astype(np.float32)
+        return self._squares[point]
 
-    def _weights(self, initial: int, point: int) -> np.ndarray:
-        weights = self._chances[point][initial]
+    def _projected(self, held: np.ndarray, point: int) -> np.ndarray:
+        weights = held @ self._chances(point) + 1e-300  # they may all lie above the levels that are kept
         return weights / weights.sum()
 
     def _duration(self, step: int, time_ns: float) -> float:
@@ -109,14 +137,16 @@ class Rates:
         levels = self._ends(step).mean(axis=0)
         return levels - levels[:, None]
 
-    def _jumps(self, step: int, time_ns: float, bath: OhmicBath, is_shaken: bool) -> np.ndarray:
+    def _jumps(self, step: int, time_ns: float, bath: OhmicBath, variant: Variant) -> np.ndarray:
         """The rates times the step's duration, from the column's level to the row's."""
         passage = self.passages[step]
         duration = self._duration(step, time_ns)
         jumps = bath.rate(self._drops(step))
         jumps *= passage.couplings
         jumps *= duration
-        if is_shaken:
+        if variant is Variant.RESOLVED:
+            jumps *= self._resolved_share(step, bath)
+        if variant is Variant.SHAKEN:
             first, second, _ = passage.turns
             mixing = _coherent_mixing(passage, duration * self._ends(step), jumps.sum(axis=0), duration * bath.noise)
             jumps[first, second] += mixing

@@ -29,8 +29,9 @@ class Schedule:
             self.s = np.append(self.s[:-1], 1.0)
         if count < 2 or self.s[0] != 0 or self.s[-1] != 1 or (np.diff(self.s) <= 0).any():
             raise ValueError(f"s must rise strictly from 0 to 1, got {reprlib.repr(self.s.tolist())}")
-        for place in self.s[(self.a == 0) & (self.b == 0)][:1]:
-            raise ValueError(f"a and b must not both be zero, as they are at s={place:g}")
+        blanks = self.s[(self.a == 0) & (self.b == 0)]
+        if blanks.size:
+            raise ValueError(f"a and b must not both be zero, as they are at s={blanks[0]:g}")
         for values in (self.s, self.a, self.b):
             values.flags.writeable = False
         self.pace = _RAMP

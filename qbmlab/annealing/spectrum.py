@@ -6,6 +6,7 @@ inside the narrowest anticrossing, costs one small diagonalisation.
 """
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -20,9 +21,10 @@ from qbmlab.core.progress import Progress
 from qbmlab.exact.basis import all_energies
 from qbmlab.exact.spectrum import eigh
 
-LAST_ANGLE = math.pi / 2 - 1e-4  # a trace of the field is kept, to order degenerate classical levels
+_TRACE = 1e-4  # of A / B: so much of the field is kept, to order degenerate classical levels
 DEGENERATE = 1e-8
-NODE_SPACING = math.pi / 40
+_NODE_SPACING = math.pi / 40
+_POINTER = 1e-5  # the weight of a random field, which decides among levels that nothing else tells apart
 
 
 class Path:
@@ -33,6 +35,8 @@ class Path:
         self.timeline = timeline
         self.qubits = len(ising.linear)
         self.unit = ising.typical_field()
+        self.trace = _TRACE / max(self.unit, 1)  # cot θ at the last; one strong bias must not enlarge it
+        self.last_angle = math.pi / 2 - self.trace
         self.energies = all_energies(ising._replace(offset=0.0)) / self.unit
 
     def energies_at(self, gain: float) -> np.ndarray:
@@ -43,7 +47,11 @@ class Path:
     def polar(self, u: float | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The scale in GHz, and θ."""
         a, b = self.timeline.at(u)
-        return np.hypot(a, b * self.unit) / 2, np.minimum(np.arctan2(b * self.unit, a), LAST_ANGLE)
+        return np.hypot(a, b * self.unit) / 2, np.minimum(np.arctan2(b * self.unit, a), self.last_angle)
+
+    def has_field(self, start: float | np.ndarray, end: float | np.ndarray) -> np.ndarray:
+        """Whether a step between these θ has more than the trace of a field."""
+        return np.minimum(start, end) < self.last_angle - self.trace / 20
 
     def places(self, theta: float) -> np.ndarray:
         """Every u that has this θ."""
@@ -93,19 +101,83 @@ class Span(NamedTuple):
         return frame._replace(classical=(frame.vectors * (self.classical @ frame.vectors)).sum(axis=0))
 
 
-class Spectrum:
+class Spectrum(ABC):
+    """The lowest `count` levels along a path. A step must not pass any of the angles `nodes`."""
+
     def __init__(self, path: Path, count: int) -> None:
-        self.path, follower = path, Follower(path.energies, count)
-        self.count, angles = follower.count, path.polar(path.timeline.u)[1]
+        self.path = path
+        self.count = count
+        self.nodes = np.empty(0)
+        self._transfers: dict[tuple[object, ...], tuple[np.ndarray, ...]] = {}
+
+    @abstractmethod
+    def point(self, u: float, count: int | None = None) -> Point:
+        """The lowest `count` levels at u; by default all that were found."""
+
+    @abstractmethod
+    def vectors(self, u: float) -> np.ndarray:
+        """In the computational basis, at an end of the anneal or where A = 0."""
+
+    @abstractmethod
+    def projection(self, before: Frame, after: Frame) -> np.ndarray:
+        """⟨after|before⟩."""
+
+    @abstractmethod
+    def gap(self, u: float) -> float:
+        """Between the two lowest levels, in GHz."""
+
+    def transfer(self, start: Point, end: Point) -> tuple[np.ndarray, ...]:
+        """The overlap as follow · exp(turning), a relabelling and a small rotation; and each level's heir."""
+        before, after, count = start.frame, end.frame, len(start.levels)
+        key = before.place, after.place, count
+        if before.place == after.place:
+            return np.eye(count), np.zeros((count, count)), np.arange(count)
+        if (found := self._transfers.get(key)) is None:
+            overlap = self.overlap(start, end)
+            target = scipy.optimize.linear_sum_assignment(overlap.T**2, maximize=True)[1]
+            alike = [
+                np.abs(frame.levels[:count] - frame.levels[:count, None]) < DEGENERATE for frame in (before, after)
+            ]
+            matched = np.eye(count)[:, target]
+            follow = _orthogonal((overlap + 1e-9 * matched) * (alike[1] @ matched @ alike[0] > 0))
+            rest, same = follow.T @ overlap, np.eye(count)
+            cayley = np.linalg.solve(rest + (1 + 1e-12) * same, rest - same)
+            cayley = np.round((cayley - cayley.T) / 2, 15)  # its eigenvalues are ±i tan(half the angles)
+            squares, axes = eigh(cayley.T @ cayley)
+            tangents = np.sqrt(np.maximum(squares, 1e-30))
+            turning = np.round(cayley @ (axes * 2 * np.arctan(tangents) / tangents) @ axes.T, 15)
+            found = self._transfers[key] = follow, turning, target
+        return found
+
+    def overlap(self, start: Point, end: Point) -> np.ndarray:
+        """⟨end|start⟩ among the levels kept, made orthogonal."""
+        count = len(start.levels)
+        if start.frame.place == end.frame.place:
+            return np.eye(count)
+        return _orthogonal(self.projection(start.frame, end.frame)[:count, :count])
+
+    def least_gap(self, grid: np.ndarray) -> tuple[float, float]:
+        """The u at which that is least, and the gap."""
+        gaps = np.array([self.gap(u) for u in grid])
+        padded = np.concatenate([[np.inf], gaps, [np.inf]])
+        dips = np.flatnonzero((gaps < padded[:-2]) & (gaps <= padded[2:]))
+        found = [least(self.gap, grid[max(k - 1, 0)], grid[min(k + 1, len(grid) - 1)]) for k in dips.tolist()]
+        return min([*found, (float(grid[gaps.argmin()]), float(gaps.min()))], key=lambda pair: pair[1])
+
+
+class SpannedSpectrum(Spectrum):
+    def __init__(self, path: Path, count: int) -> None:
+        follower = Follower(path.energies, count)
+        super().__init__(path, follower.count)
+        angles = path.polar(path.timeline.u)[1]
         low, high = float(angles.min()), float(angles.max())
         low, high = (low, high) if high - low > 1e-9 else (low - 1e-3, high)
-        wanted = np.linspace(low, high, 1 + math.ceil((high - low) / NODE_SPACING))
-        ends = angles[[0, -1]]
+        wanted = np.linspace(low, high, 1 + math.ceil((high - low) / _NODE_SPACING))
+        ends = np.append(angles[[0, -1]], high)
         wanted = np.unique(np.append(wanted[(np.abs(wanted[:, None] - ends) > 1e-9).all(axis=1)], ends))
         vectors = {}
         self.spans: list[Span] = []
         self._frames: dict[float, Frame] = {}
-        self._transfers: dict[tuple[object, ...], tuple[np.ndarray, ...]] = {}
         nodes, previous = [], None
         with Progress("Finding the levels", len(wanted)) as progress:
             for theta in wanted.tolist():
@@ -119,7 +191,6 @@ class Spectrum:
         self._end_vectors = {end: vectors[end] @ self._frames[end].vectors for end in ends.tolist()}
 
     def vectors(self, u: float) -> np.ndarray:
-        """In the computational basis, at a u whose θ is that of either end of the anneal."""
         theta = self.path.polar(u)[1]
         return self._end_vectors[min(self._end_vectors, key=lambda end: abs(end - theta))]
 
@@ -167,44 +238,12 @@ class Spectrum:
         return self._frames[theta]
 
     def point(self, u: float, count: int | None = None) -> Point:
-        """The lowest `count` levels at u; by default all that were found."""
         # In a fast quench, the rounding of u alone moves θ visibly.
         scales, thetas = self.path.polar(np.array([u, u - 1e-15, u + 1e-15]))
         frame = self.frame(float(thetas[0]), abs(float(thetas[2] - thetas[1])))
         return Point(u, frame, scales[0] * frame.levels[:count])
 
-    def transfer(self, start: Point, end: Point) -> tuple[np.ndarray, ...]:
-        """The overlap as follow · exp(turning), a relabelling and a small rotation; and each level's heir."""
-        before, after, count = start.frame, end.frame, len(start.levels)
-        key = before.place, after.place, count
-        if before.place == after.place:
-            return np.eye(count), np.zeros((count, count)), np.arange(count)
-        if key not in self._transfers:
-            overlap = self.overlap(start, end)
-            target = scipy.optimize.linear_sum_assignment(overlap.T**2, maximize=True)[1]
-            alike = [
-                np.abs(frame.levels[:count] - frame.levels[:count, None]) < DEGENERATE for frame in (before, after)
-            ]
-            matched = np.eye(count)[:, target]
-            follow = _orthogonal((overlap + 1e-9 * matched) * (alike[1] @ matched @ alike[0] > 0))
-            rest, same = follow.T @ overlap, np.eye(count)
-            cayley = np.linalg.solve(rest + (1 + 1e-12) * same, rest - same)
-            cayley = np.round((cayley - cayley.T) / 2, 15)  # its eigenvalues are ±i tan(half the angles)
-            squares, axes = eigh(cayley.T @ cayley)
-            tangents = np.sqrt(np.maximum(squares, 1e-30))
-            turning = np.round(cayley @ (axes * 2 * np.arctan(tangents) / tangents) @ axes.T, 15)
-            self._transfers[key] = follow, turning, target
-        return self._transfers[key]
-
-    def overlap(self, start: Point, end: Point) -> np.ndarray:
-        """⟨end|start⟩ among the levels kept, made orthogonal."""
-        count = len(start.levels)
-        if start.frame.place == end.frame.place:
-            return np.eye(count)
-        return _orthogonal(self.projection(start.frame, end.frame)[:count, :count])
-
     def projection(self, before: Frame, after: Frame) -> np.ndarray:
-        """⟨after|before⟩, for two frames of one span."""
         number = self.span_of((before.theta + after.theta) / 2)
         first, second = (
             self.spans[number].ends[int(frame.theta > self.nodes[number])] @ frame.vectors
@@ -215,22 +254,8 @@ class Spectrum:
         return second.T @ first
 
     def gap(self, u: float) -> float:
-        """Between the two lowest levels, in GHz."""
         scale, theta = self.path.polar(u)
         return float(scale) * self.spans[self.span_of(float(theta))].gap(float(theta))
-
-    def least_gap(self, grid: np.ndarray) -> tuple[float, float]:
-        """The u at which that is least, and the gap."""
-        gaps = np.array([self.gap(u) for u in grid])
-        padded = np.concatenate([[np.inf], gaps, [np.inf]])
-        dips = np.flatnonzero((gaps < padded[:-2]) & (gaps <= padded[2:]))
-        found = [least(self.gap, grid[max(k - 1, 0)], grid[min(k + 1, len(grid) - 1)]) for k in dips.tolist()]
-        return min([*found, (float(grid[gaps.argmin()]), float(gaps.min()))], key=lambda pair: pair[1])
-
-
-def has_field(start: float | np.ndarray, end: float | np.ndarray) -> np.ndarray:
-    """Whether a step between these θ has more than the trace of a field."""
-    return np.minimum(start, end) < LAST_ANGLE - 1e-10
 
 
 def least(function: Callable[[float], float], low: float, high: float) -> tuple[float, float]:
@@ -252,15 +277,16 @@ def spins_in(basis: np.ndarray) -> np.ndarray:
 def frame_of(theta: float, levels: np.ndarray, vectors: np.ndarray, spins: np.ndarray) -> Frame:
     """`spins` holds each Z in the basis of `vectors`, and is overwritten."""
     # Rates between populations hold only in a basis that keeps apart the symmetry classes within a level.
-    # Σᵢ Zᵢ f(H) Zᵢ has every symmetry of H, so its eigenvectors do that.
+    # Σᵢ Zᵢ f(H) Zᵢ has every symmetry of H, so its eigenvectors do that. Twins in two valleys get a valley each.
     starts = np.flatnonzero(np.diff(levels, prepend=-np.inf) >= DEGENERATE)
     if len(starts) < len(levels):
         vectors = vectors.copy()
         weights = np.cos(3 * levels + 1)
+        pointer = _POINTER * np.sqrt(np.arange(2, 2 + len(spins)))[:, None, None]
         for first, last in zip(starts, [*starts[1:], len(levels)], strict=True):
             if last - first > 1:
                 rows = spins[:, first:last]
-                turn = np.linalg.eigh(((rows * weights) @ rows.mT).sum(axis=0))[1]
+                turn = np.linalg.eigh(((rows * weights) @ rows.mT + pointer * rows[..., first:last]).sum(axis=0))[1]
                 spins[:, first:last] = turn.T @ rows
                 spins[:, :, first:last] = spins[:, :, first:last] @ turn
                 vectors[:, first:last] = vectors[:, first:last] @ turn

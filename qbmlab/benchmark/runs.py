@@ -165,6 +165,10 @@ def _batches(job: Job, bqm: dimod.BinaryQuadraticModel, model: Model, wanted: in
         if returned >= asked:
             batches.append(_Batch(_checked_energies(samples, model), samples.record.num_occurrences, times))
             wanted -= returned
+        elif hardware.is_remote(job.sampler):  # these were paid for, so those that a composite dropped count as failed
+            levels = np.append(_checked_energies(samples, model), np.nan)
+            batches.append(_Batch(levels, np.append(samples.record.num_occurrences, asked - returned), times))
+            wanted -= asked
         elif asked > 1:
             at_once = max(returned, 1)
         else:

@@ -76,12 +76,17 @@ class Qpu(NamedTuple):
             min(-low, high) / size if size else math.inf for (low, high), size in zip(ranges, sizes, strict=True)
         )
 
-    def chain_strength(self, given: Any) -> Any:
+    def chain_strength(self, given: Any, sampler: Any) -> Any:
         """Ocean's default shrinks with the biases, so chains would break when a model is scaled down."""
+        in_any_gauge = float(min(np.abs(self.properties["j_range"])))
         if given is None:
-            return float(min(np.abs(self.properties["j_range"])))
+            return in_any_gauge
         strongest = -self.properties.get("extended_j_range", self.properties["j_range"])[0]
-        if isinstance(given, Real) and float(given) > strongest:
+        takes = [keywords(layer) for layer in layers(sampler) if _child(layer) is not None]
+        if any("num_spin_reversal_transforms" in each and "chain_strength" not in each for each in takes):
+            strongest = in_any_gauge  # a gauge below the embedding changes the signs within chains
+        strengths = given.values() if isinstance(given, Mapping) else [given]
+        if any(isinstance(each, Real) and float(each) > strongest for each in strengths):
             raise ValueError(f"chain_strength must be within the QPU's range, at most {strongest:g}; got {given!r}")
         return given
 
@@ -147,6 +152,7 @@ def metered(sampler: Any, jobs: list[dimod.SampleSet]) -> Any:
 
 
 def _with_child(composite: Any, child: Any) -> Any:
+    """A copy around another child. Composites keep theirs under various names, and `children` may be read-only."""
     old, changed = _child(composite), copy.copy(composite)
     for name, value in vars(composite).items():
         if value is old:

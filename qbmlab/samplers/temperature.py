@@ -67,7 +67,11 @@ class Thermostat:
             raise ValueError("sampler_options must not set auto_scale: a QPU's temperature is set by the model's scale")
         if self._qpu and "chain_strength" in allowed:
             self._unbroken_share = _HOPED_UNBROKEN
-            self.options["chain_strength"] = self._qpu.chain_strength(self.options.get("chain_strength"))
+            self.options["chain_strength"] = self._qpu.chain_strength(self.options.get("chain_strength"), self.sampler)
+            if not self.options.get("chain_break_fraction", True):
+                raise ValueError(
+                    "sampler_options must leave chain_break_fraction on, so that broken reads can be replaced"
+                )
         self.scale: float | None = None
         self._num_held = 0
         self.carried: dict[str, Any] = {}  # a circuit's last angles, as the start of its next training
@@ -207,7 +211,7 @@ class Thermostat:
             if self._qpu:
                 found.resolve()
                 self._paid.append(found)
-            found = self._without_breaks(found)
+            found = self._without_breaks(found, reads * transforms)
             if len(found) or self._unbroken_share == 1:
                 batches.append(read_samples(found, model.variables)[:2])
                 wanted -= batches[-1][1].sum()
@@ -233,10 +237,14 @@ class Thermostat:
             )
         self._jobs += jobs
 
-    def _without_breaks(self, found: dimod.SampleSet) -> dimod.SampleSet:
-        kept = hardware.unbroken(found) if isinstance(found, dimod.SampleSet) else found
-        if kept is not found and len(found):
-            held, reads = (int(each.record.num_occurrences.sum()) for each in (kept, found))
+    def _without_breaks(self, found: dimod.SampleSet, asked: int) -> dimod.SampleSet:
+        """A composite may have discarded some already, so the share is of the reads that were `asked` for."""
+        if not isinstance(found, dimod.SampleSet):
+            return found
+        kept = hardware.unbroken(found)
+        if self._qpu or (kept is not found and len(found)):
+            held = int(kept.record.num_occurrences.sum())
+            reads = max(int(found.record.num_occurrences.sum()), asked if self._qpu else 0)
             self._unbroken_share = (held + _PRIOR_READS * self._unbroken_share) / (reads + _PRIOR_READS)
             if self._unbroken_share < _LEAST_UNBROKEN:
                 raise checks.ConvergenceError(

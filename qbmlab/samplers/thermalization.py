@@ -50,6 +50,8 @@ class ThermalizationSampler(Sampler):
         model, rng = read_model(bqm), generator(seed)
         count, device = count_reads(num_reads, model), Device(sampler, noise_model, pass_manager, rng)
         device.require_room(len(model.variables))
+        if shots is None and (num_jobs is not None or max_shots is not None):
+            raise ValueError("num_jobs and max_shots are for training from measurements, and need shots")
         found = prepare(
             bqm,
             beta,

@@ -165,9 +165,9 @@ def test_a_start_with_a_twin_is_refused_where_the_bath_could_not_tell_them_apart
         points = [[0, 1], [1, depth], [2, 1]]
         return ql.anneal(chain, anneal_schedule=points, initial_state=dict.fromkeys(range(3), 1), bath=ql.OhmicBath())
 
-    for depth in (0.68, 0.6):  # the splitting is a few kHz at most, so nothing can tunnel
-        with pytest.raises(ql.ConvergenceError, match="twin"):
-            reverse(depth)
+    assert reverse(0.68).distribution[1, 1, 1] > 0.99
+    with pytest.raises(ql.ConvergenceError, match="twin"):
+        reverse(0.6)  # the splitting is a few kHz, so nothing can tunnel
     assert reverse(0.25).distribution[-1, -1, -1] == pytest.approx(0.5, abs=0.01)
 
 

@@ -1,6 +1,7 @@
 """Anneals of a microsecond and more, against the Pauli equation of free qubits and against the master equation."""
 
 import functools
+import pickle
 
 import dimod
 import networkx as nx
@@ -64,6 +65,60 @@ def test_the_rate_equations_error_covers_the_master_equation(protocol, coupling,
 
 
 def test_a_large_warm_model_is_refused_before_any_level_is_found(monkeypatch):
-    monkeypatch.delattr("qbmlab.annealing.landscape.Spectrum")
+    monkeypatch.delattr("qbmlab.annealing.landscape.SpannedSpectrum")
     with pytest.raises(ql.ConvergenceError, match="too warm for the 128 levels"):
         ql.anneal(0.1 * glass(nx.ladder_graph(8)), bath=ql.OhmicBath(temperature_mk=30))
+
+
+BATH = ql.OhmicBath()
+
+
+@pytest.mark.parametrize("strong", [30, 1e4])
+def test_a_strong_bias_leaves_an_uncoupled_qubit_alone(strong):
+    run = ql.anneal(dimod.BQM([0.1, strong], {}, 0, "SPIN"), annealing_time=1000, bath=BATH)
+    assert run.distribution[1, -1] == pytest.approx(up_of_a_free_qubit(0.1, 1e6, BATH), abs=0.003)
+
+
+def test_a_gain_between_two_dips_flips_no_spin():
+    points = [[0, 0], [2, 1], [4, 1], [5, 0.68], [6, 1]]
+    gains = [[0, 1], [2.5, 1], [3.5, -1]]
+    run = ql.anneal(dimod.BQM([-0.75], {}, 0, "SPIN"), anneal_schedule=points, h_gain_schedule=gains, bath=BATH)
+    assert run.distribution.to_array()[1] > 0.999 and run.populations[-1, 1] > 0.999
+
+
+@pytest.mark.parametrize("last_gain", [0, -1])
+def test_a_gain_that_makes_twins_of_frozen_states_is_refused(last_gain):
+    pair, gains = dimod.BQM([0.3, 0.3], {(0, 1): -1}, 0, "SPIN"), [[0, 1], [1.1, 1], [1.2, last_gain]]
+    with pytest.raises(ql.ConvergenceError, match="h_gain_schedule brings"):
+        ql.anneal(pair, annealing_time=2, h_gain_schedule=gains, bath=BATH)
+
+
+@pytest.mark.parametrize("depth", [0.6, 0.66, 0.68, 0.685, 0.688])
+@pytest.mark.parametrize("couplings", [{(0, 1): -2}, {(0, 1): -1, (1, 2): -1}])
+def test_a_start_that_cannot_tunnel_to_its_twin_is_kept_or_refused(couplings, depth):
+    bqm, points = dimod.BQM({}, couplings, 0, "SPIN"), [[0, 1], [1, depth], [2, depth], [3, 1]]
+    try:
+        run = ql.anneal(bqm, anneal_schedule=points, initial_state=dict.fromkeys(bqm.variables, 1), bath=BATH)
+    except ql.ConvergenceError as error:
+        assert "twin" in str(error) and depth < 0.688
+    else:
+        assert run.distribution.to_array().ravel()[-1] > 0.99
+
+
+def test_free_qubits_of_opposite_bias_are_no_twins():
+    points = [[0, 1], [1, 0.43], [2, 0.43], [3, 1]]
+    run = ql.anneal(
+        dimod.BQM([0.1, -0.1], {}, 0, "SPIN"), anneal_schedule=points, initial_state={0: 1, 1: 1}, bath=BATH
+    )
+    assert run.distribution[1, 1] == pytest.approx(run.distribution[-1, -1], abs=0.01)
+
+
+def test_a_bath_without_coupling_still_gives_the_gibbs_state_to_start_from():
+    run = ql.anneal(glass(3), schedule=ql.Schedule.linear(), time_ns=20, bath=ql.OhmicBath(temperature_mk=50, eta=0))
+    assert run.success == pytest.approx((1 + np.exp(-2 * 47.9924 / 50)) ** -3, abs=0.01)
+
+
+def test_an_anneal_under_a_gain_pickles_and_has_only_its_own_pauses():
+    points, gains = [[0, 0], [0.1, 0.4], [2, 0.4], [3, 0.4], [12.3, 1]], [[0, 0], [0.1, 1], [1, 1]]
+    run = pickle.loads(pickle.dumps(ql.anneal(glass(2), anneal_schedule=points, h_gain_schedule=gains, bath=BATH)))
+    assert run.pauses == [pytest.approx((100, 3000))]

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import dimod
 import numpy as np
 import pytest
+from dwave.embedding.chain_breaks import discard
 from dwave.preprocessing import ScaleComposite, SpinReversalTransformComposite
 from dwave.system import DWaveCliqueSampler, EmbeddingComposite, LazyFixedEmbeddingComposite
 from dwave.system.testing import MockDWaveSampler
@@ -110,6 +111,11 @@ def test_a_campaign_counts_the_time_of_every_job():
     assert row["overhead"] + 7000 * row["seconds"] == pytest.approx(4 * 0.01 + 7000 * 350e-6)
 
 
+def test_a_campaign_does_not_buy_again_the_reads_that_a_composite_drops():
+    table = ql.run_campaign(dimod.TruncateComposite(EmbeddingComposite(qpu := Qpu()), 3), [MODEL], num_reads=300)
+    assert len(qpu.jobs) == 1 and table["num_occurrences"].sum() == 300
+
+
 def test_a_hybrid_solver_is_called_once():
     class Hybrid(dimod.Sampler):
         parameters, properties, lock, calls = {}, {"minimum_time_limit": [[1, 3]]}, threading.Lock(), []
@@ -132,6 +138,10 @@ def test_broken_chains_are_replaced_or_named():
     [
         (EmbeddingComposite(Qpu(beta=0.4)), {"chain_strength": 2.0}, "too warm"),
         (EmbeddingComposite(Qpu()), {"chain_strength": 3.0}, "at most 2"),
+        (EmbeddingComposite(Qpu()), {"chain_strength": dict.fromkeys(MODEL.variables, 3.0)}, "at most 2"),
+        (EmbeddingComposite(SpinReversalTransformComposite(Qpu())), {"chain_strength": 2.0}, "at most 1"),
+        (clique(Qpu(fails_at=3)), {"chain_strength": 0.02, "chain_break_method": discard}, "chains broke"),
+        (EmbeddingComposite(Qpu()), {"chain_break_fraction": False}, "chain_break_fraction"),
         (EmbeddingComposite(Qpu()), {"auto_scale": True}, "auto_scale"),
         (dimod.TruncateComposite(EmbeddingComposite(Qpu()), 3), {}, "TruncateComposite"),
         (EmbeddingComposite(ScaleComposite(Qpu())), {}, "ScaleComposite"),
@@ -186,6 +196,8 @@ def test_a_circuits_training_is_counted_capped_and_kept():
     device = Flaky(seed=0)
     with pytest.raises(ql.TooLargeError, match=r"needs 80 jobs and [\d,]+ shots"):
         ql.thermalize(THREE, sampler=device, max_shots=0)
+    with pytest.raises(ValueError, match="need shots"):
+        ql.ThermalizationSampler().sample(THREE, sampler=device, max_shots=0)
     start = ql.thermalize(THREE, sampler=device, num_jobs=2, shots=500)
     assert device.jobs == 2
     with pytest.raises(ConnectionError) as error:
