@@ -22,6 +22,7 @@ _SUBSTEPS = 2  # in half a step
 _STAGE = 1 - math.sqrt(0.5)  # of Alexander's L-stable rule of second order
 _LONGEST_RELAXATION = 1e9  # in lifetimes; longer ones change nothing and lose digits
 _MOST_FALSELY_FORGOTTEN = 0.04
+_INSIDE_ANTICROSSING = 0.5  # radians of turn in one step
 
 
 class Variant(enum.Enum):
@@ -100,14 +101,13 @@ class Rates:
             if self._has_field[step]:
                 jumps = passage.couplings * bath.rate(-np.abs(self._drops(step))) * self._duration(step, time_ns)
                 secular += jumps
-                true += jumps * self._resolved_share(step, bath)
+                true += jumps * self._resolved_share(step, bath, self._drops(step) ** 2)
         return float(weights @ (np.exp(-2 * true) - np.exp(-2 * secular)).max(axis=1))
 
-    def _resolved_share(self, step: int, bath: OhmicBath) -> np.ndarray:
+    def _resolved_share(self, step: int, bath: OhmicBath, squared_gaps: np.ndarray) -> np.ndarray:
         """Between levels closer than their dephasing rate γ, the true rate is the secular times ω² / (ω² + γ²)."""
         passage = self.passages[step]
-        before, after = (2 * math.pi * (levels - levels[:, None]) for levels in self._ends(step))
-        squares = np.maximum(before * after, 0)  # levels that cross in a step mix where they meet
+        squares = (2 * math.pi) ** 2 * squared_gaps
         dephasing = bath.noise * (contrasts(passage.magnetizations) / 2 + 2 * passage.couplings)
         is_one_level = (
             np.maximum(*(np.abs(each - each[:, None]) for each in (passage.before, passage.after))) < DEGENERATE
@@ -145,7 +145,8 @@ class Rates:
         jumps *= passage.couplings
         jumps *= duration
         if variant is Variant.RESOLVED:
-            jumps *= self._resolved_share(step, bath)
+            before, after = (levels - levels[:, None] for levels in self._ends(step))
+            jumps *= self._resolved_share(step, bath, np.maximum(before * after, 0))  # 0 for levels that cross
         if variant is Variant.SHAKEN:
             first, second, _ = passage.turns
             mixing = _coherent_mixing(passage, duration * self._ends(step), jumps.sum(axis=0), duration * bath.noise)
@@ -162,6 +163,9 @@ def _coherent_mixing(passage: Passage, cycles: np.ndarray, leaving: np.ndarray, 
     decay = (leaving[first] + leaving[second] + noise * contrast) / 2
     following = angles**2 * (1 + 2 * decay) / (decay**2 + np.abs(before * after) + angles**2)
     landau_zener = 2 * math.pi * (angles * before * after) ** 2 / np.maximum(np.abs(after - before) ** 3, 1e-100)
+    # A step that ends inside an anticrossing takes it as adiabatic, which a narrow one is not.
+    least, most = np.sort(np.abs([before, after]), axis=0)
+    following += (angles > _INSIDE_ANTICROSSING) * np.exp(-math.pi / 2 * least**2 / (most - least + 1e-100))
     return np.minimum(np.where(before * after < 0, landau_zener, following), 1)
 
 

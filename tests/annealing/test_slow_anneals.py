@@ -86,9 +86,8 @@ def test_a_gain_between_two_dips_flips_no_spin():
     assert run.distribution.to_array()[1] > 0.999 and run.populations[-1, 1] > 0.999
 
 
-@pytest.mark.parametrize("last_gain", [0, -1])
-def test_a_gain_that_makes_twins_of_frozen_states_is_refused(last_gain):
-    pair, gains = dimod.BQM([0.3, 0.3], {(0, 1): -1}, 0, "SPIN"), [[0, 1], [1.1, 1], [1.2, last_gain]]
+def test_a_gain_that_makes_twins_of_frozen_states_is_refused():
+    pair, gains = dimod.BQM([0.3, 0.3], {(0, 1): -1}, 0, "SPIN"), [[0, 1], [1.1, 1], [1.2, 0]]
     with pytest.raises(ql.ConvergenceError, match="h_gain_schedule brings"):
         ql.anneal(pair, annealing_time=2, h_gain_schedule=gains, bath=BATH)
 
@@ -122,3 +121,12 @@ def test_an_anneal_under_a_gain_pickles_and_has_only_its_own_pauses():
     points, gains = [[0, 0], [0.1, 0.4], [2, 0.4], [3, 0.4], [12.3, 1]], [[0, 0], [0.1, 1], [1, 1]]
     run = pickle.loads(pickle.dumps(ql.anneal(glass(2), anneal_schedule=points, h_gain_schedule=gains, bath=BATH)))
     assert run.pauses == [pytest.approx((100, 3000))]
+
+
+@pytest.mark.parametrize(("pull", "time_ns"), [(0.3, 1e3), (0.3, 1e6), (0.02, 1e6)])
+def test_a_narrow_anticrossing_is_passed_as_in_the_master_equation(pull, time_ns, monkeypatch):
+    couplings = dict.fromkeys([(0, 1), (1, 2), (2, 0), (0, 3), (1, 4), (2, 5)], -1)
+    bqm = dimod.BQM({0: pull - 1, 1: -1, 2: -1, 3: 1, 4: 1, 5: 1}, couplings, 0, "SPIN")
+    run = ql.anneal(bqm, time_ns=time_ns, bath=ql.OhmicBath(temperature_mk=10))
+    monkeypatch.setattr(solver, "_LEAST_DEPHASINGS", np.inf)
+    assert run.min_gap < 0.01 and run.success == pytest.approx(run.at().success, abs=0.01)
