@@ -14,7 +14,8 @@ import openpyxl
 
 from qbmlab.annealing.schedule import Schedule
 from qbmlab.core import checks
-from qbmlab.core.store import PathLike, parse_text
+from qbmlab.core.store import PathLike
+from qbmlab.core.text import at_line, parse_text
 
 _NAME = re.compile(r"([sab])\s*(?:\(s\))?(?:[\s_/]*[(\[]?\s*([a-z]+)\s*[)\]]?)?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
@@ -78,12 +79,10 @@ def _from_rows(rows: Iterable[Sequence[Any]]) -> Schedule | None:
             found = [(name[1], (k, _IN_GHZ[name[2]])) for k, name in names if name and name[2] in _IN_GHZ]
             columns, width = dict(found), len(cells)
             if len(found) > len(columns) == 3:
-                raise ValueError(f"line {line} names one of the columns s, A and B twice")
+                raise at_line(line, "it names one of the columns s, A and B twice")
         elif any(cells) and not re.match(r"#(?![A-Z])", cells[0]):  # a comment, but not a spreadsheet's #DIV/0!
             if any(re.fullmatch(r"\d+", cell) for cell in cells[width:]):
-                raise ValueError(
-                    f"line {line} has more numbers than the header has names; is a comma part of a number?"
-                )
+                raise at_line(line, "it has more numbers than the header has names; is a comma part of a number?")
             cells += [""] * (1 + max(columns.values())[0])
             table[line] = [cells[columns[name][0]] for name in "sab"]
     if len(columns) < 3:
@@ -96,7 +95,7 @@ def _from_rows(rows: Iterable[Sequence[Any]]) -> Schedule | None:
     lines = sorted(points, key=lambda line: points[line][0])
     for earlier, later in itertools.pairwise(lines):
         if points[earlier][0] == points[later][0]:
-            raise ValueError(f"line {later} repeats the s of line {earlier}, {points[later][0]:g}")
+            raise at_line(later, f"it repeats the s of line {earlier}, {points[later][0]:g}")
     return Schedule(*np.array([points[line] for line in lines]).reshape(-1, 3).T)
 
 
@@ -116,9 +115,7 @@ def _decimal_mark(table: dict[int, list[str]]) -> str:
         return marks.pop()
     for line, cell in unclear.items():
         if "," in cell:
-            raise ValueError(
-                f"line {line} has {cell!r}, where the comma may part thousands or decimals; write it without"
-            )
+            raise at_line(line, f"it has {cell!r}, where the comma may part thousands or decimals; write it without")
     return "either"
 
 
@@ -129,4 +126,4 @@ def _number(cell: str, decimal: str, name: str, line: int) -> float:
     with contextlib.suppress(ValueError):
         if math.isfinite(value := float(digits.replace(",", "."))):
             return value
-    raise ValueError(f"line {line} has {cell[:40]!r} in the column {name}, where a number should be")
+    raise at_line(line, f"it has {cell[:40]!r} in the column {name}, where a number should be")

@@ -17,6 +17,7 @@ from qbmlab.benchmark.identity import fingerprint, have_same_files
 from qbmlab.benchmark.runs import COSTS, Outcome
 from qbmlab.core import store
 from qbmlab.core.model import read_model
+from qbmlab.core.text import parse_text
 from qbmlab.problems.instance import Instance
 
 FORMAT_VERSION = 2
@@ -61,7 +62,7 @@ class Archive:
     def __init__(self, folder: store.PathLike) -> None:
         self.folder, self.manifest = Path(folder), dict[str, Any]()
         if (self.folder / _MANIFEST).exists():
-            self.manifest = store.parse_text(self.folder / _MANIFEST, _manifest, "a campaign's manifest")
+            self.manifest = parse_text(self.folder / _MANIFEST, _manifest, "a campaign's manifest")
 
     def claim(
         self, sampler: Any, terms: Mapping[str, Any], instances: Mapping[Hashable, dict[str, Any]], *, same_solver: bool

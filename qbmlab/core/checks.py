@@ -1,5 +1,6 @@
 """Argument checks. Every error names the argument, the requirement and what arrived."""
 
+import contextlib
 import math
 import reprlib
 from collections.abc import Collection, Hashable, Iterable, Mapping
@@ -82,10 +83,15 @@ def positions(variables: Any, index: Mapping[Hashable, int]) -> list[int]:
 
 
 def state_position(variable: Hashable, state: Any, states: tuple[Hashable, ...]) -> int:
-    try:
+    """A number or truth value also finds the one state that spells it, since files name all their states by text."""
+    with contextlib.suppress(ValueError):
         return states.index(state)
-    except ValueError:
-        raise ValueError(f"{variable!r} has no state {state!r}; its states are {listing(states)}") from None
+    if isinstance(state, Real | np.bool_):
+        spellings = {str(state).casefold(), str(state).removesuffix(".0")}
+        found = [k for k, known in enumerate(states) if isinstance(known, str) and known.casefold() in spellings]
+        if len(found) == 1:
+            return found[0]
+    raise ValueError(f"{variable!r} has no state {state!r}; its states are {listing(states)}")
 
 
 def size_in_words(num_bytes: int) -> str:

@@ -159,6 +159,36 @@ def permuted(value: Lanes, bit: int) -> Lanes:
     return _exchanged(value, 4) if bit == 4 else _exchanged(value, 8)
 
 
+def _by_lane(builder: Any, kind: Any, places: Any, read: Callable[[Any], Any]) -> Any:
+    result = ir.Constant(kind, None)
+    for lane in map(ir.IntType(32), range(LANES)):
+        result = builder.insert_element(result, read(builder.extract_element(places, lane)), lane)
+    return result
+
+
+@intrinsic
+def shuffled(_: Any, value: Any, places: Any) -> Any:
+    """Lane k takes the value of lane `places[k]`. With AVX-512 that is one instruction."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _by_lane(builder, args[0].type, args[1], lambda place: builder.extract_element(args[0], place))
+
+    return value(value, places), emit
+
+
+@intrinsic
+def gathered(_: Any, array: Any, places: Any) -> Any:
+    """Lane k takes `array[places[k]]`."""
+    target = _Vector(array.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(array)(context, builder, args[0]).data
+        kind = context.get_value_type(target)
+        return _by_lane(builder, kind, args[1], lambda place: builder.load(builder.gep(data, [place])))
+
+    return (target(array, places), emit) if _holds_rows(array) else None
+
+
 @intrinsic
 def where(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:

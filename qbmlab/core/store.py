@@ -39,16 +39,6 @@ def atomic(path: PathLike) -> Iterator[IO[bytes]]:
         draft.unlink(missing_ok=True)
 
 
-def parse_text(path: PathLike, parse: Callable[[str], T], read_as: str) -> T:
-    """`parse` of a file's text, with the file named in any complaint."""
-    text = Path(path).read_text(encoding="utf-8-sig", errors="replace")
-    try:
-        return parse(text)
-    except ValueError as error:
-        kind = checks.TooLargeError if isinstance(error, checks.TooLargeError) else ValueError
-        raise kind(f"{Path(path).name}, read as {read_as}: {error}") from None
-
-
 def save(path: PathLike, kind: str, version: int, header: dict[str, Any], arrays: dict[str, Any]) -> None:
     text = json.dumps({"kind": kind, "version": version, **header})
     with atomic(path) as file:

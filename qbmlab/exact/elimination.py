@@ -11,7 +11,8 @@ from qbmlab.core.progress import Progress
 from qbmlab.core.runtime import DONE, STOP, hashed, run_blocks
 from qbmlab.exact.buckets import Buckets, Work, decode, downward, upward
 from qbmlab.exact.factors import FREE, Factors, lay_out_scopes
-from qbmlab.exact.ordering import KEPT, MAXIMISED, OBSERVED, SUMMED, Order, search
+from qbmlab.exact.ordering import KEPT, MAXIMISED, OBSERVED, SUMMED, Order
+from qbmlab.exact.search import search
 
 MOST_ENTRIES = checks.MEMORY_LIMIT / 8
 _BLOCK = 2048
@@ -31,18 +32,24 @@ def plan(
 
     The search aims at `most_entries`. Unless `strict`, a plan may have more if its messages fit in memory.
     """
-    roles = np.full(len(factors.sizes), SUMMED)
-    roles[list(maximised)], roles[list(kept)] = MAXIMISED, KEPT
-    roles[(observed != FREE) | (factors.sizes == 1)] = OBSERVED
-    kept = [variable for variable in kept if roles[variable] == KEPT]
-    checks.fits_in_memory("the joint table", 32 * math.prod(factors.sizes[kept].tolist()), "ask about fewer variables")
+    roles = roles_of(factors, observed, kept, maximised)
     order, entries = search(factors, roles, most_entries)
     if order is None or entries > most_entries * (1 if strict else 64):
         needed = "far more memory than there is" if order is None else checks.size_in_words(int(8 * entries))
         raise checks.TooLargeError(f"the model is too wide for exact elimination, which would need {needed}; {instead}")
-    result = Plan(factors, order, kept, roles == MAXIMISED)
-    checks.fits_in_memory("exact elimination", 16 * int(result.buckets.tables.offsets[-1]), instead)
+    result = Plan.of(factors, order, roles, kept)
+    checks.fits_in_memory("exact elimination", result.num_bytes, instead)
     return result
+
+
+def roles_of(factors: Factors, observed: np.ndarray, kept: Sequence[int], maximised: Sequence[int]) -> np.ndarray:
+    roles = np.full(len(factors.sizes), SUMMED)
+    roles[list(maximised)] = MAXIMISED
+    roles[list(kept)] = KEPT
+    roles[(observed != FREE) | (factors.sizes == 1)] = OBSERVED
+    joint = math.prod(factors.sizes[roles == KEPT].tolist())
+    checks.fits_in_memory("the joint table", 32 * joint, "ask about fewer variables")
+    return roles
 
 
 class Plan:
@@ -86,24 +93,34 @@ class Plan:
         fan_in = np.diff(input_starts)
         self.room = int((states * (widths + LANES)).max()), int((fan_in * widths).max()), int(fan_in.max())
 
+    @classmethod
+    def of(cls, factors: Factors, order: Order, roles: np.ndarray, kept: Sequence[int] = ()) -> "Plan":
+        """`kept` gives the order of the result's axes."""
+        return cls(factors, order, [variable for variable in kept if roles[variable] == KEPT], roles == MAXIMISED)
+
+    @property
+    def num_bytes(self) -> int:
+        """Of every table and its belief."""
+        return 16 * int(self.buckets.tables.offsets[-1])
+
     def log_table(self, logs: np.ndarray, observed: np.ndarray) -> np.ndarray:
         """ln of the total weight for each joint state of the kept variables; with none kept, [ln Z]."""
-        return self._result(self._upward(logs, observed)).copy()
+        return self.result(self._upward(logs, observed)).copy()
 
     def marginals(
         self, logs: np.ndarray, observed: np.ndarray, *, of_factors: bool = False
     ) -> tuple[np.ndarray, float]:
         """Each variable's marginal end to end, or each factor's laid out like `logs`; and ln Z."""
-        work, sizes = self._upward(logs, observed), self.buckets.sizes
-        firsts, beliefs, marginals = np.cumsum(sizes) - sizes, np.zeros(len(work.values)), np.zeros(sizes.sum())
-        wanted = 0 if of_factors else len(self.buckets.tables.starts) - 1 - len(self.buckets.variables)
-        self._run(lambda signal: downward(self.buckets, work, beliefs, wanted, marginals, firsts, signal))
-        fixed = np.flatnonzero((observed != FREE) | (sizes[:-1] == 1))
-        marginals[firsts[fixed] + work.state[fixed]] = 1
-        return beliefs[: len(logs)] if of_factors else marginals[:-1], float(self._result(work)[0])
+        work = self._upward(logs, observed)
+        beliefs = np.zeros(len(work.values))
+        marginals = np.zeros(self.buckets.sizes.sum())
+        self._run(lambda signal: self.descend(work, observed, beliefs, marginals, signal, of_factors=of_factors))
+        return beliefs[: len(logs)] if of_factors else marginals[:-1], float(self.result(work)[0])
 
     def best(self, logs: np.ndarray, observed: np.ndarray) -> np.ndarray:
-        """A state whose maximised variables are jointly the likeliest."""
+        """A state whose maximised variables are jointly the likeliest. Those that it eliminates may be given too."""
+        observed = observed.copy()
+        observed[self.buckets.variables[:-1]] = FREE
         work = self._upward(logs, observed)
         decode(self.buckets, work, int(np.count_nonzero(~self.buckets.maximised[:-1])), np.empty(0))
         return work.state[:-1]
@@ -146,14 +163,36 @@ class Plan:
                 total += work.values[tables.offsets[table] + sum(steps)]
             yield scope[0], scope[1:], total.reshape(len(total), -1)
 
+    def ascend(self, work: Work, signal: np.ndarray) -> None:
+        """Compute every message, for the observed states in `work.state`."""
+        upward(self.buckets, work, len(self.buckets.variables), signal)
+
+    def descend(
+        self,
+        work: Work,
+        observed: np.ndarray,
+        beliefs: np.ndarray,
+        marginals: np.ndarray,
+        signal: np.ndarray,
+        *,
+        of_factors: bool = False,
+    ) -> None:
+        """After `ascend`: fill `beliefs` and `marginals`, which must be zeros."""
+        sizes = self.buckets.sizes
+        firsts = np.cumsum(sizes) - sizes
+        first_wanted = 0 if of_factors else len(self.buckets.tables.starts) - 1 - len(self.buckets.variables)
+        downward(self.buckets, work, beliefs, first_wanted, marginals, firsts, signal)
+        fixed = np.flatnonzero((observed != FREE) | (sizes[:-1] == 1))
+        marginals[firsts[fixed] + work.state[fixed]] = 1
+
     def _upward(self, logs: np.ndarray, observed: np.ndarray) -> Work:
         work = new_work([self], logs, observed)
-        self._run(lambda signal: upward(self.buckets, work, len(self.buckets.variables), signal))
-        if self._result(work).max() == -math.inf:
+        self._run(lambda signal: self.ascend(work, signal))
+        if self.result(work).max() == -math.inf:
             raise checks.ImpossibleEvidenceError
         return work
 
-    def _result(self, work: Work) -> np.ndarray:
+    def result(self, work: Work) -> np.ndarray:
         return work.values[self.buckets.tables.offsets[-2] : self.buckets.tables.offsets[-1]]
 
     def _run(self, task: Callable[[np.ndarray], None]) -> None:

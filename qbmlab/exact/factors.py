@@ -46,6 +46,38 @@ class Factors(NamedTuple):
         """The table that each entry of `scopes.variables` belongs to."""
         return np.repeat(np.arange(len(self.scopes.starts) - 1), np.diff(self.scopes.starts))
 
+    @property
+    def firsts(self) -> np.ndarray:
+        """Where each variable's states start, when those of all are laid end to end."""
+        return np.cumsum(self.sizes) - self.sizes
+
+    @property
+    def has_zero(self) -> np.ndarray:
+        """For each table."""
+        return np.minimum.reduceat(self.logs, self.scopes.offsets[:-1]) == -np.inf
+
+    @property
+    def fixed(self) -> np.ndarray:
+        """As observed states: the variables that have only one."""
+        return np.where(self.sizes == 1, 0, FREE)
+
+    def with_tables(self, lengths: Sequence[int], variables: Sequence[int], logs: np.ndarray) -> "Factors":
+        """Times more tables, whose scopes and entries are given end to end."""
+        every_length = np.append(np.diff(self.scopes.starts), lengths)
+        scopes = lay_out_scopes(self.sizes, every_length, np.append(self.scopes.variables, variables))
+        return Factors(self.sizes, scopes, np.append(self.logs, logs))
+
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the greatest finite logarithm in each table, which must have one."""
+        starts = self.scopes.offsets[:-1]
+        lows = np.minimum.reduceat(np.where(self.logs == -np.inf, np.inf, self.logs), starts)
+        return lows, np.maximum.reduceat(self.logs, starts)
+
+    def softened(self, penalty: float) -> np.ndarray:
+        """The logarithms less each table's greatest, with a zero made `penalty` worse than the worst other entry."""
+        lows, highs = (np.repeat(each, np.diff(self.scopes.offsets)) for each in self.bounds())
+        return np.where(self.logs == -np.inf, lows - penalty, self.logs) - highs
+
     def corner(self, states: np.ndarray) -> np.ndarray:
         """Where each table has its entry for `states`, with free variables at their first state."""
         steps = np.maximum(states, 0)[self.scopes.variables] * self.scopes.strides

@@ -1,25 +1,16 @@
-"""The order in which to eliminate variables, which decides how large the tables grow.
-
-The search tries greedy least fill-in, sweeps across the graph (far better on lattices), and then greedy
-orders with noise, for as long as that costs less than a fifth of the elimination that it might shorten.
-Effort is counted, not timed, so the same network always gets the same order.
-"""
+"""One pass of elimination on the graph alone, by least fill-in or in a given order. It shows how the tables grow."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
-from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from qbmlab.core.lanes import inlined, kernel
-from qbmlab.core.progress import Progress
 from qbmlab.exact.factors import Factors
 
 # What becomes of each variable. Summed ones go first, then maximised ones; the others are not eliminated.
 SUMMED, MAXIMISED, KEPT, OBSERVED = range(4)
-_NANOSECONDS_AN_ENTRY, _NANOSECONDS_A_STEP, _MOST_SEARCH_NANOSECONDS = 3.0, 6.0, 2.5e9
-_HOPELESS = 2.0**40
+_MOST_NEIGHBOURS = 60
 _OUT_OF_ROOM = -1.0
 
 
@@ -29,6 +20,12 @@ class Order(NamedTuple):
     variables: np.ndarray
     starts: np.ndarray
     neighbours: np.ndarray
+
+    def ranks(self, size: int) -> np.ndarray:
+        """When each of `size` variables goes, as the bias of a sweep."""
+        ranks = np.zeros(size)
+        ranks[self.variables] = np.arange(len(self.variables))
+        return ranks
 
 
 class _Graph(NamedTuple):
@@ -48,39 +45,6 @@ class _Queue(NamedTuple):
 
     score: np.ndarray
     winner: np.ndarray
-
-
-def search(factors: Factors, roles: np.ndarray, most_entries: float) -> tuple[Order | None, float]:
-    """The cheapest order found and its number of table entries; None and ∞ if all were hopeless."""
-    size, rng = len(roles), np.random.default_rng(0)
-    best: Order | None = None
-    least, spent, trial = math.inf, 0.0, 0
-    with Progress("Searching for an elimination order") as progress:
-        while trial == 0 or spent < _NANOSECONDS_AN_ENTRY * least / 5:
-            far = least > 2**10 * most_entries
-            if trial >= 3 and (far or spent > min(_MOST_SEARCH_NANOSECONDS, most_entries)):
-                break
-            sweep = trial in (1, 2)
-            if sweep:
-                bias = np.arange(size, dtype=float) if trial == 1 else _breadth_first(factors, roles)
-            else:
-                bias = 1 + rng.random(size) * (trial > 0) * rng.choice([1e-3, 0.3, 1.0])
-            widest = min(_HOPELESS, 2**10 * most_entries)
-            order, entries, steps = eliminate(factors, roles, bias, sweep, widest, least)
-            if entries < least:
-                best, least = order, entries
-            spent, trial = spent + 1e5 + _NANOSECONDS_A_STEP * steps, trial + 1
-            progress.advance()
-    return best, least
-
-
-def _breadth_first(factors: Factors, roles: np.ndarray) -> np.ndarray:
-    variables = factors.scopes.variables
-    shape = (len(factors.scopes.starts) - 1, len(roles))
-    holds = scipy.sparse.csr_array(
-        ((roles[variables] != OBSERVED).astype(float), variables, factors.scopes.starts), shape
-    )
-    return np.argsort(reverse_cuthill_mckee((holds.T @ holds).tocsr(), symmetric_mode=True)).astype(float)
 
 
 def eliminate(
@@ -175,7 +139,7 @@ def _post(queue: _Queue, variable: int, score: float) -> None:
 def _score(
     graph: _Graph, sizes: np.ndarray, variable: int, bias: float, sweep: bool, widest: float, near: np.ndarray
 ) -> float:
-    if graph.degree[variable] > 40:
+    if graph.degree[variable] > _MOST_NEIGHBOURS:
         return np.inf
     count, entries, fill = _list(graph, variable, near), 1.0, 0.0
     for k in range(count):

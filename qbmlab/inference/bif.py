@@ -9,10 +9,12 @@ import numpy as np
 
 from qbmlab.core import checks
 from qbmlab.core.rows import States
+from qbmlab.core.text import at_line
 from qbmlab.inference.tables import ROW_TOLERANCE
 
 _SKIPPED = r"(?:\s+|//[^\n]*|#[^\n]*|/\*.*?\*/)*+"
 _TOKEN = re.compile(_SKIPPED + r'("[^"\n]*"|[{}()\[\];,|]|(?:[^\s{}()\[\];,|"/]|/(?![/*]))++|/\*|"|\Z)', re.DOTALL)
+_INTERVAL = re.compile(r"[(\[][^(){}\[\];\n]*[)\]]")  # a state such as (1.5_3] or [0.5, 20.0)
 _REST_OF_PROPERTY = re.compile(r'(?:"[^"\n]*"|[^;])*+;')
 _FIRST_BLOCK = re.compile(r"(?im)^[ \t]*(?:(?:network|variable)\b[^\n{]*+\s*+\{|probability\s*\(|/[/*])")
 # The usual file has no quotes, comments or properties inside a block, and can be read a block at a time.
@@ -29,8 +31,8 @@ class _Reader:
         first = _FIRST_BLOCK.search(text)  # a title may stand above it
         self.text, self.start, self.end = text, 0, first.start() if first else 0
 
-    def problem(self, message: str, start: int | None = None) -> ValueError:
-        return ValueError(f"line {self.text.count(chr(10), 0, self.start if start is None else start) + 1}: {message}")
+    def problem(self, message: str, start: int | None = None, kind: type[ValueError] = ValueError) -> ValueError:
+        return at_line(1 + self.text.count("\n", 0, self.start if start is None else start), message, kind)
 
     def next(self) -> str:
         match = _TOKEN.match(self.text, self.end)
@@ -76,11 +78,14 @@ class _Reader:
         return None
 
     def until(self, closer: str, count: int | None = None) -> list[str]:
-        """Names or numbers up to `closer`. Commas are optional, unless they alone give `count` names."""
+        """Names or numbers up to `closer`. Commas are optional, unless they alone give `count` states."""
         groups: list[list[str]] = [[]]
         while (token := self.next()) != closer:
             if token == "," or (token == "|" and closer == ")"):
                 groups.append([])
+            elif count is not None and (interval := _INTERVAL.match(self.text, self.start)):
+                groups[-1].append(interval[0])
+                self.end = interval.end()
             elif not token or token in _MARKS:
                 raise self.problem(f"expected {closer!r}, got {repr(token) if token else 'the end of the file'}")
             else:
@@ -186,7 +191,7 @@ def _conditional(reader: _Reader, states: States, tables: Conditionals) -> None:
         raise reader.problem(f"{child!r} has a second table, or a repeated parent")
     shape = [len(states[name]) for name in (*parents, child)]
     if len(shape) > 60 or math.prod(shape) > max(len(reader.text), 2**24):
-        raise checks.TooLargeError(str(reader.problem(f"the table of {child!r} is too large for this file to hold")))
+        raise reader.problem(f"the table of {child!r} is too large for this file to hold", kind=checks.TooLargeError)
     table, default = np.full(shape, np.nan), None
     numbered = [{state: k for k, state in enumerate(states[parent])} for parent in parents]
     reader.expect("{")

@@ -64,7 +64,7 @@ class _Support:
         self._observed = observed
         self._seen = np.flatnonzero(observed != FREE)
 
-        has_zero = np.minimum.reduceat(logs, scopes.offsets[:-1]) == -math.inf
+        has_zero = factors.has_zero
         lengths = np.append(np.diff(scopes.starts)[has_zero], np.ones_like(self._seen))
         variables = np.append(scopes.variables[has_zero[factors.owners]], self._seen)
         entries = logs[np.repeat(has_zero, np.diff(scopes.offsets))]

@@ -3,22 +3,32 @@
 from pathlib import Path
 
 from qbmlab.core import checks
-from qbmlab.core.store import PathLike, parse_text
+from qbmlab.core.store import PathLike
+from qbmlab.core.text import parse_text
 from qbmlab.inference import bif, uai
 from qbmlab.inference.network import MarkovNetwork
+from qbmlab.inference.table_orders import ORDERS
 
 
-def read_network(path: PathLike, *, format: str | None = None) -> MarkovNetwork:
+def read_network(path: PathLike, *, format: str | None = None, table_order: str | None = None) -> MarkovNetwork:
     """Read a UAI file, whose variables and states are integers from 0, or a BIF file, which names them.
 
-    `format` is "uai" or "bif", and by default the file's extension. docs/formats.md has the details.
+    Args:
+        path: The file, which may be a .gz. docs/formats.md has the details.
+        format: "uai" or "bif"; by default the file's extension.
+        table_order: Whose order a UAI file's tables follow: "specification", "pgmpy" or "pyagrum". By default the
+            last two are known by their signs.
     """
     if format is None:
         endings = [suffix[1:] for suffix in Path(Path(path).name.lower()).suffixes]
-        format = next((ending for ending in reversed(endings) if ending != "txt"), "")
+        format = next((ending for ending in reversed(endings) if ending not in ("txt", "gz")), "")
+    if table_order is not None:
+        checks.choice("table_order", table_order, ORDERS)
     if checks.choice("format, or else the file's extension,", format, ("uai", "bif")) == "bif":
+        if table_order is not None:
+            raise ValueError("table_order is for UAI files; the rows of a BIF file are matched by their labels")
         return parse_text(path, lambda text: MarkovNetwork.from_conditionals(*bif.parse(text)), "BIF")
-    factors = parse_text(path, uai.parse_model, "UAI")
+    factors = parse_text(path, lambda text: uai.parse_model(text, table_order), "UAI")
     states = {size: tuple(range(size)) for size in set(factors.sizes.tolist())}
     return MarkovNetwork._of({k: states[size] for k, size in enumerate(factors.sizes.tolist())}, factors)
 

@@ -2,8 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from numbers import Real
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import dimod
@@ -11,26 +10,24 @@ import numpy as np
 
 from qbmlab.core import checks, store
 from qbmlab.core.distribution import Distribution, from_counts, from_outcomes
-from qbmlab.core.logs import log_sum
-from qbmlab.core.model import index_of, read_model, to_bqm
+from qbmlab.core.estimate import Estimate
+from qbmlab.core.model import index_of, read_model
 from qbmlab.core.outcomes import Outcomes
 from qbmlab.core.rows import States, to_table
-from qbmlab.core.runtime import generator, stream_key
-from qbmlab.exact import elimination
-from qbmlab.exact.factors import FREE, Factors, NotIsingError, from_ising, to_ising
+from qbmlab.core.runtime import generator
+from qbmlab.exact.factors import FREE, Factors, from_ising
 from qbmlab.inference import uai
-from qbmlab.inference.conflicts import smallest_conflict
+from qbmlab.inference.evidence import Evidence, Given
+from qbmlab.inference.exact import Plans
 from qbmlab.inference.marginals import Marginals
+from qbmlab.inference.route import Route
 from qbmlab.inference.tables import from_conditionals, from_weights
 
 if TYPE_CHECKING:
     import networkx as nx
     import pandas as pd
 
-Evidence = Mapping[Hashable, Hashable] | None
-_FORMAT_VERSION, _PLANS_KEPT = 1, 16
-_MOST_NAMED = 12  # observations, in an error
-_INSTEAD = "sample instead: pass method='gibbs', or sampler=BoltzmannSampler() for an Ising model"
+_FORMAT_VERSION = 1
 
 
 class MarkovNetwork:
@@ -39,8 +36,22 @@ class MarkovNetwork:
     `states` maps each variable to its states, or to their number. `factors` is a list of (variables, table),
     where the table has one axis for each variable, or is flat with the last variable varying fastest.
 
-    Queries are exact by default. With `method="gibbs"`, or any dimod sampler as `sampler=`, they are answered
-    from `num_reads` samples (10,000, or fewer for a large network) and carry standard errors.
+    Evidence maps a variable to its state, or, if it is soft, to a likelihood for each state. Queries have options:
+
+    method: "exact" for variable elimination, or "gibbs" for Monte Carlo, whose answers carry standard errors. By
+        default it is exact within `max_operations`, and Monte Carlo beyond.
+    max_operations: Table entries that exact work may compute; 10¹¹ by default, which takes some minutes.
+    max_memory: Bytes that it may hold at once; 8 GiB by default. With less, it takes longer.
+    sampler: Any dimod sampler, in place of a method, for a network that is an Ising model.
+    sampler_options: Its keywords; or `max_sweeps` for "gibbs".
+    num_reads: Samples behind an answer; 10,000 by default, or fewer for a large network.
+    seed: For the samples.
+
+    Example:
+        >>> import qbmlab as ql
+        >>> net = ql.MarkovNetwork({"ill": 2, "test": 2}, [(["ill"], [9, 1]), (["ill", "test"], [[8, 2], [1, 9]])])
+        >>> net.marginals({"test": 1})["ill"].to_array().round(2).tolist()
+        [0.67, 0.33]
     """
 
     def __init__(self, states: Mapping[Hashable, Any], factors: Iterable[tuple[Sequence[Hashable], Any]] = ()) -> None:
@@ -50,7 +61,7 @@ class MarkovNetwork:
     def _set(self, states: States, factors: Factors) -> "MarkovNetwork":
         self._states, self._factors, self.variables = states, factors, tuple(states)
         self._index = index_of(self.variables)
-        self._plans: dict[Hashable, elimination.Plan] = {}
+        self._plans: Plans = {}
         return self
 
     @classmethod
@@ -116,35 +127,57 @@ class MarkovNetwork:
 
     def to_bqm(self) -> dimod.BinaryQuadraticModel:
         """The SPIN model with E = −ln(weight), a variable's first state being −1. Use it at β = 1."""
-        return self._ising(np.full(len(self.variables), FREE), self.variables)
+        return self._given(None).to_bqm()
 
     def log_weight(self, assignment: Mapping[Hashable, Hashable]) -> float:
         """ln of the product of the factors at a state of all the variables."""
-        row = self._observed(assignment)
+        row = self._given(assignment).observed
         if (row == FREE).any():
             lacking = [self.variables[k] for k in np.flatnonzero(row == FREE)]
             raise ValueError(f"assignment must give every variable a state; it lacks {checks.listing(lacking)}")
         return float(self._factors.logs[self._factors.corner(row)].sum())
 
-    def log_z(self, evidence: Evidence = None) -> float:
-        """ln of the total weight that agrees with the evidence: for a Bayesian network, ln P(evidence)."""
-        return float(self._exactly(elimination.Plan.log_table, evidence)[0])
+    def log_z(
+        self,
+        evidence: Evidence = None,
+        *,
+        method: str | None = None,
+        precision: float | None = None,
+        sampler_options: Mapping[str, Any] | None = None,
+        max_memory: float | None = None,
+        max_operations: float | None = None,
+        seed: int | None = None,
+    ) -> Estimate:
+        """ln of the total weight that agrees with the evidence: for a Bayesian network, ln P(evidence).
+
+        If it is sampled, `precision` is the standard error wanted, as for `gibbs_state`. The class has the rest.
+        """
+        route = Route.read(method, None, sampler_options, max_memory, max_operations, seed)
+        if precision is not None:
+            checks.number("precision", precision, minimum=0, strict=True)
+        with self._given(evidence) as given:
+            if (exact := route.exact(given, self._plans)) is not None:
+                return Estimate(exact.log_z())
+            return route.sampled(given).log_z(precision)
 
     def marginals(
         self,
         evidence: Evidence = None,
         *,
         method: str | None = None,
-        sampler: Any = None,
+        sampler: dimod.Sampler | None = None,
         sampler_options: Mapping[str, Any] | None = None,
         num_reads: int | None = None,
+        max_memory: float | None = None,
+        max_operations: float | None = None,
         seed: int | None = None,
     ) -> Marginals:
-        """A mapping from every variable to its Distribution, given the evidence."""
-        drawn = self._drawn(evidence, method, sampler, sampler_options, num_reads, seed)
-        if drawn is None:
-            return Marginals(self._states, self._exactly(elimination.Plan.marginals, evidence)[0])
-        return Marginals.counted(self._states, *drawn, self._observed(evidence) != FREE)
+        """A mapping from every variable to its Distribution, given the evidence. The class has the options."""
+        route = Route.read(method, sampler, sampler_options, max_memory, max_operations, seed)
+        with self._given(evidence) as given:
+            if (exact := route.exact(given, self._plans)) is not None:
+                return Marginals(self._states, exact.marginals())
+            return Marginals.counted(self._states, *route.sampled(given).draw(num_reads), given.observed != FREE)
 
     def query(
         self,
@@ -152,28 +185,25 @@ class MarkovNetwork:
         evidence: Evidence = None,
         *,
         method: str | None = None,
-        sampler: Any = None,
+        sampler: dimod.Sampler | None = None,
         sampler_options: Mapping[str, Any] | None = None,
         num_reads: int | None = None,
+        max_memory: float | None = None,
+        max_operations: float | None = None,
         seed: int | None = None,
     ) -> Distribution:
-        """The joint Distribution of `variables`, given the evidence."""
-        asked, observed = checks.positions(variables, self._index), self._observed(evidence)
-        states = {self.variables[k]: self._states[self.variables[k]] for k in asked}
-        drawn = self._drawn(evidence, method, sampler, sampler_options, num_reads, seed)
-        if drawn is not None:
-            return from_counts(states, drawn[0][:, asked], drawn[1])
-        sizes = self._factors.sizes[asked].tolist()
-        checks.fits_in_memory("the joint table", 32 * math.prod(sizes), f"ask about fewer variables, or {_INSTEAD}")
-        logs = self._exactly(elimination.Plan.log_table, evidence, kept=tuple(asked))
-        logs -= log_sum(logs)
-        if (observed[asked] == FREE).all():
-            return from_outcomes(Outcomes(states, logs))
-        table = np.full([size for size in sizes if size > 1], -math.inf)
-        seen = observed[asked][np.array(sizes) > 1]
-        where = tuple(slice(None) if state == FREE else state for state in seen)
-        table[where] = logs.reshape(table[where].shape)
-        return from_outcomes(Outcomes(states, table.ravel()))
+        """The joint Distribution of `variables`, given the evidence. The class has the options."""
+        route = Route.read(method, sampler, sampler_options, max_memory, max_operations, seed)
+        asked = checks.positions(variables, self._index)
+        states = self._states_of(asked)
+        if route.may_be_exact:
+            entries = math.prod(map(len, states.values()))
+            checks.fits_in_memory("the joint table", 32 * entries, "ask about fewer variables, or pass method='gibbs'")
+        with self._given(evidence) as given:
+            if (exact := route.exact(given, self._plans, kept=asked)) is not None:
+                return from_outcomes(Outcomes(states, exact.joint()))
+            rows, counts = route.sampled(given).draw(num_reads)
+            return from_counts(states, rows[:, asked], counts)
 
     def map(
         self,
@@ -181,24 +211,33 @@ class MarkovNetwork:
         *,
         variables: Iterable[Hashable] | None = None,
         method: str | None = None,
-        sampler: Any = None,
+        sampler: dimod.Sampler | None = None,
         sampler_options: Mapping[str, Any] | None = None,
         num_reads: int | None = None,
+        max_memory: float | None = None,
+        max_operations: float | None = None,
         seed: int | None = None,
     ) -> dict[Hashable, Hashable]:
         """The likeliest state of all the variables, observed ones included; or of `variables`, the others summed out.
 
-        From samples these are the weightiest state drawn, and the most frequent.
+        By default it is exact, or refused. `method="search"` gives the best state of all the variables that annealing
+        and exact moves of blocks find, in `num_sweeps` of `sampler_options`. From samples, the answers are the
+        weightiest state drawn, and the most frequent. The class has the other options.
         """
+        route = Route.read(method, sampler, sampler_options, max_memory, max_operations, seed, for_map=True)
         asked = range(len(self.variables)) if variables is None else checks.positions(variables, self._index)
-        drawn = self._drawn(evidence, method, sampler, sampler_options, num_reads, seed)
-        if drawn is None:
-            row = self._exactly(elimination.Plan.best, evidence, maximised=tuple(asked))
-        elif variables is None:
-            row = drawn[0][self._factors.log_weights(drawn[0]).argmax()]
-        else:
-            states = {self.variables[k]: self._states[self.variables[k]] for k in asked}
-            return from_counts(states, drawn[0][:, asked], drawn[1]).map()
+        if method == "search" and len(asked) < len(self.variables):
+            raise ValueError("method='search' cannot sum variables out; leave out variables, or use method='gibbs'")
+        with self._given(evidence) as given:
+            if (exact := route.exact(given, self._plans, maximised=asked)) is not None:
+                row = exact.best()
+            elif method == "search":
+                row = route.sampled(given).search()
+            else:
+                rows, counts = route.sampled(given).draw(num_reads)
+                if variables is not None:
+                    return from_counts(self._states_of(asked), rows[:, asked], counts).map()
+                row = rows[given.factors.log_weights(rows).argmax()]
         return {self.variables[k]: self._states[self.variables[k]][row[k]] for k in asked}
 
     def sample(
@@ -207,18 +246,22 @@ class MarkovNetwork:
         evidence: Evidence = None,
         *,
         method: str | None = None,
-        sampler: Any = None,
+        sampler: dimod.Sampler | None = None,
         sampler_options: Mapping[str, Any] | None = None,
+        max_memory: float | None = None,
+        max_operations: float | None = None,
         seed: int | None = None,
     ) -> "pd.DataFrame":
-        """Independent samples, a row for each and a column for each variable."""
-        count, rng = checks.integer("num_samples", num_samples), generator(seed)
+        """Independent samples, a row for each and a column for each variable. The class has the options."""
+        count = checks.integer("num_samples", num_samples)
+        rng = generator(seed)
+        route = Route.read(method, sampler, sampler_options, max_memory, max_operations, rng)
         checks.fits_in_memory(f"{count} samples", 10 * count * len(self.variables), "draw them in batches")
-        drawn = self._drawn(evidence, method, sampler, sampler_options, count, rng)
-        if drawn is None:
-            rows = self._exactly(lambda *given: elimination.Plan.sample(*given, count, stream_key(rng)), evidence)  # type: ignore[call-arg]
-        else:
-            rows = rng.permutation(np.repeat(*drawn, axis=0))
+        with self._given(evidence) as given:
+            if (exact := route.exact(given, self._plans)) is not None:
+                rows = exact.sample(count, rng)
+            else:
+                rows = rng.permutation(np.repeat(*route.sampled(given).draw(count), axis=0))
         return to_table(self._states, rows)
 
     def save(self, path: store.PathLike) -> None:
@@ -248,77 +291,8 @@ class MarkovNetwork:
         count = len(self._factors.scopes.starts) - 1
         return f"MarkovNetwork({count} factors on the variables {checks.listing(self.variables, 10)})"
 
-    def _observed(self, evidence: Evidence) -> np.ndarray:
-        observed = np.full(len(self.variables), FREE)
-        for variable, state in checks.mapping("evidence", {} if evidence is None else evidence).items():
-            k = checks.position(variable, self._index)
-            if not _is_gap(state) or any(state is known for known in self._states[variable]):
-                observed[k] = checks.state_position(variable, state, self._states[variable])
-        return observed
+    def _given(self, evidence: Evidence) -> Given:
+        return Given(self._states, self._index, self._factors, evidence)
 
-    def _exactly(
-        self, ask: Callable[..., Any], evidence: Evidence, kept: tuple[int, ...] = (), maximised: tuple[int, ...] = ()
-    ) -> Any:
-        observed = self._observed(evidence)
-        key = (observed == FREE).tobytes(), kept, maximised
-        plan = self._plans.get(key)
-        if plan is None:
-            plan = elimination.plan(self._factors, observed, kept=kept, maximised=maximised, instead=_INSTEAD)
-            if len(self._plans) >= _PLANS_KEPT:
-                self._plans.clear()
-            self._plans[key] = plan
-        try:
-            return ask(plan, self._factors.logs, observed)
-        except checks.ImpossibleEvidenceError:
-            raise self._impossible(evidence) from None
-
-    def _impossible(self, evidence: Evidence) -> checks.ImpossibleEvidenceError:
-        observed = self._observed(evidence)
-        culprits = smallest_conflict(self._factors, observed)
-        if not culprits:
-            return checks.ImpossibleEvidenceError("the network is impossible: its factors give every state weight zero")
-        conflict = {self.variables[k]: self._states[self.variables[k]][observed[k]] for k in culprits}
-        named = dict(itertools.islice(conflict.items(), _MOST_NAMED))
-        others = f" with {len(conflict) - len(named)} more observations" if len(conflict) > len(named) else ""
-        message = f"the evidence is impossible: {named}{others} has probability zero"
-        return checks.ImpossibleEvidenceError(message, conflict)
-
-    def _ising(self, observed: np.ndarray, labels: Sequence[Hashable] | None) -> dimod.BinaryQuadraticModel:
-        try:
-            return to_bqm(to_ising(self._factors, observed), labels)
-        except NotIsingError as error:
-            reason = error.reason.format(checks.listing([self.variables[k] for k in error.variables]))
-            raise ValueError(
-                f"the network is no Ising model: {reason}. Exact inference and method='gibbs' need none"
-            ) from None
-
-    def _drawn(
-        self, evidence: Evidence, method: str | None, sampler: Any, options: Any, num_reads: int | None, seed: Any
-    ) -> tuple[np.ndarray, np.ndarray] | None:
-        """Rows of state numbers and their counts; None if the answer is to be exact."""
-        if sampler is not None and method is not None:
-            raise ValueError(f"give sampler or method, not both; got method={method!r}")
-        if sampler is None and (method is None or checks.choice("method", method, ("exact", "gibbs")) == "exact"):
-            if options is not None:
-                raise ValueError("sampler_options needs a sampler, or method='gibbs'")
-            return None
-        from qbmlab.inference import sampled
-
-        observed, rng, size = self._observed(evidence), generator(seed), max(len(self.variables), 1)
-        count = (
-            min(max(5_000_000 // size, 1000), 10_000) if num_reads is None else checks.integer("num_reads", num_reads)
-        )
-        checks.fits_in_memory(f"num_reads={count}", 10 * count * size, "draw fewer")
-        try:
-            observed = sampled.with_forced_states(self._factors, observed)
-            if sampler is None:
-                return sampled.by_gibbs(self._factors, observed, count, options, rng)
-        except checks.ImpossibleEvidenceError:
-            raise self._impossible(evidence) from None
-        bqm = self._ising(observed, [self.variables[k] for k in np.flatnonzero(observed == FREE)])
-        return sampled.by_sampler(bqm, self._factors, observed, count, sampler, options, rng)
-
-
-def _is_gap(state: Any) -> bool:
-    """As in a row of a table."""
-    return state is None or type(state).__name__ == "NAType" or (isinstance(state, Real) and state != state)
+    def _states_of(self, asked: Iterable[int]) -> States:
+        return {self.variables[k]: self._states[self.variables[k]] for k in asked}

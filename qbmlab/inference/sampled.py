@@ -1,61 +1,69 @@
-"""Samples of a network under evidence, as rows of state numbers and their counts."""
+"""Answers about a network under evidence from Monte Carlo, or from anyone's sampler."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import dimod
 import numpy as np
 
 from qbmlab.core import checks
-from qbmlab.core.model import read_model, to_bqm
+from qbmlab.core.estimate import Estimate
 from qbmlab.exact.elimination import code_type
-from qbmlab.exact.factors import FREE, Factors, NotIsingError, to_ising
+from qbmlab.exact.factors import FREE
+from qbmlab.exact.pruning import pruned
+from qbmlab.inference.evidence import Given
+from qbmlab.montecarlo.solvers.likeliest import likeliest_state
 from qbmlab.samplers.temperature import Thermostat
-from qbmlab.thermal.sampling import draw_spins, draw_states
+from qbmlab.thermal import networks
+from qbmlab.thermal.measurement import Effort
+
+_USUAL_READS, _LEAST_READS = 10_000, 1000
+_USUAL_VALUES = 5_000_000  # reads × variables
 
 
-def with_forced_states(factors: Factors, observed: np.ndarray) -> np.ndarray:
-    """The evidence with one-state variables added to it, unless a factor on those alone rules it out."""
-    observed = np.where(factors.sizes == 1, 0, observed)
-    if factors.observed_zeros(observed).any():
-        raise checks.ImpossibleEvidenceError
-    return observed
+class Sampled:
+    def __init__(
+        self, given: Given, sampler: dimod.Sampler | None, options: Mapping[str, Any] | None, rng: np.random.Generator
+    ) -> None:
+        self._given = given
+        self._sampler = sampler
+        self._options = options
+        self._rng = rng
+        self._pruned = pruned(given.factors, given.observed)
 
+    def draw(self, num_reads: int | None) -> tuple[np.ndarray, np.ndarray]:
+        """Rows of state numbers, and how often each was drawn."""
+        size = max(len(self._given.observed), 1)
+        usual = min(max(_USUAL_VALUES // size, _LEAST_READS), _USUAL_READS)
+        count = usual if num_reads is None else checks.integer("num_reads", num_reads)
+        checks.fits_in_memory(f"num_reads={count}", 10 * count * size, "draw fewer")
+        if self._sampler is not None:
+            return self._by_sampler(count)
+        rows = networks.draw_states(self._pruned.factors, count, self._rng, self._only_option("gibbs", "max_sweeps"))
+        return self._pruned.widened(rows), np.ones(count, int)
 
-def by_gibbs(
-    factors: Factors, observed: np.ndarray, count: int, options: Any, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    options = checks.mapping("sampler_options", options or {})
-    for name in options.keys() - {"max_sweeps"}:
-        raise TypeError(f"sampler_options has {name!r}, but method='gibbs' takes only 'max_sweeps'")
-    most = None if options.get("max_sweeps") is None else checks.integer("max_sweeps", options["max_sweeps"])
-    try:
-        ising = read_model(to_bqm(to_ising(factors, observed))).ising  # dimod adds up a pair that appears twice
-    except NotIsingError:
-        return draw_states(factors, observed, count, rng, most), np.ones(count, int)
-    # On an Ising model the vectorised heat bath is the same Gibbs move, many times faster.
-    spins = draw_spins(ising, 1.0, np.zeros(len(ising.linear)), count, rng, "monte_carlo", most).states
-    return _with_evidence(spins, factors, observed), np.ones(count, int)
+    def log_z(self, precision: float | None) -> Estimate:
+        effort = Effort.read(precision, self._only_option("gibbs", "max_sweeps"))
+        return networks.log_z(self._pruned.factors, effort, self._rng)
 
+    def search(self) -> np.ndarray:
+        found = likeliest_state(self._pruned.factors, self._only_option("search", "num_sweeps"), self._rng)
+        return self._pruned.widened(found)
 
-def by_sampler(
-    bqm: dimod.BinaryQuadraticModel,
-    factors: Factors,
-    observed: np.ndarray,
-    count: int,
-    sampler: Any,
-    options: Any,
-    rng: np.random.Generator,
-) -> tuple[np.ndarray, np.ndarray]:
-    """`bqm` is the network on its free variables, in their order."""
-    thermostat, free = Thermostat(sampler, options, rng), observed == FREE
-    thermostat.require_jobs(int(free.any()), count)
-    spins, counts = thermostat.sample(bqm, count) if free.any() else (np.empty((1, 0)), np.array([count]))
-    return _with_evidence(spins, factors, observed), counts
+    def _only_option(self, method: str, name: str) -> int | None:
+        options = checks.mapping("sampler_options", self._options or {})
+        if strays := options.keys() - {name}:
+            raise TypeError(f"sampler_options has {checks.listing(strays)}, but method={method!r} takes only {name!r}")
+        return None if options.get(name) is None else checks.integer(name, options[name])
 
-
-def _with_evidence(spins: np.ndarray, factors: Factors, observed: np.ndarray) -> np.ndarray:
-    free = observed == FREE
-    rows = np.empty((len(spins), len(observed)), code_type(factors.sizes))
-    rows[:, ~free] = observed[~free]
-    rows[:, free] = spins > 0
-    return rows
+    def _by_sampler(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        factors = self._given.factors
+        is_free = (self._given.observed == FREE) & (self._pruned.factors.sizes > 1)
+        observed = np.where(is_free, FREE, self._pruned.widened(np.zeros(len(is_free), int)).astype(int))
+        bqm = self._given.to_bqm(observed)
+        thermostat = Thermostat(self._sampler, self._options, self._rng)
+        thermostat.require_jobs(int(is_free.any()), count)
+        spins, counts = thermostat.sample(bqm, count) if is_free.any() else (np.empty((1, 0)), np.array([count]))
+        rows = np.tile(observed, (len(spins), 1)).astype(code_type(factors.sizes))
+        rows[:, is_free] = spins > 0
+        return rows, counts

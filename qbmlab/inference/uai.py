@@ -11,10 +11,13 @@ import numpy as np
 
 from qbmlab.core import checks
 from qbmlab.core.logs import log_of
+from qbmlab.core.text import at_line
 from qbmlab.exact.factors import Factors, lay_out_scopes
+from qbmlab.inference.table_orders import in_specified_order
 
 MOST_STATES = 10_000_000  # over all the variables
 _HEADER = re.compile(r"(?im)^[ \t\"']*(MARKOV|BAYES)[\"']?(?=[ \t]*(#.*)?$|[ \t]+\d)")
+_COMMENT = re.compile(r"(?m)#.*|^[ \t]*[cC](?![^\s]).*")
 _WIDE = decimal.Context(Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX, prec=20)
 
 
@@ -22,13 +25,15 @@ class _Words:
     """The words of a text, less its comments, which know their line when something is wrong."""
 
     def __init__(self, text: str, first_line: int = 1) -> None:
-        self.text, self.first_line, self.place = re.sub(r"#.*", "", text), first_line, 0
+        self.text = _COMMENT.sub("", text)
+        self.first_line = first_line
+        self.place = 0
         self.words = self.text.split()
 
     def problem(self, message: str, place: int | None = None, kind: type[ValueError] = ValueError) -> ValueError:
         ends = list(itertools.accumulate(len(line.split()) for line in self.text.split("\n")))
         place = min(self.place - 1 if place is None else place, len(self.words) - 1)
-        return kind(f"line {self.first_line + bisect.bisect_right(ends, place)}: {message}")
+        return at_line(self.first_line + bisect.bisect_right(ends, place), message, kind)
 
     def take(self, what: str, count: int) -> list[str]:
         self.place += count
@@ -46,7 +51,7 @@ class _Words:
         return values
 
 
-def parse_model(text: str) -> Factors:
+def parse_model(text: str, table_order: str | None = None) -> Factors:
     header = _HEADER.search(text)
     if header is None:
         raise ValueError(f"no line says MARKOV or BAYES; the file starts {text[:40]!r}")
@@ -73,7 +78,8 @@ def parse_model(text: str) -> Factors:
         raise words.problem(f"{words.words[words.place][:40]!r} follows the last table", words.place)
     counts = np.array(sizes, np.int64)
     layout = lay_out_scopes(counts, [len(scope) for scope in scopes], [k for scope in scopes for k in scope])
-    return Factors(counts, layout, _logs(words, list(itertools.chain.from_iterable(places))))
+    as_written = Factors(counts, layout, _logs(words, list(itertools.chain.from_iterable(places))))
+    return in_specified_order(as_written, text, header[1].upper() == "BAYES", table_order)
 
 
 def _logs(words: _Words, places: list[int]) -> np.ndarray:

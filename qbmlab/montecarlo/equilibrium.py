@@ -27,6 +27,7 @@ _PILOT_SWEEPS, _MOST_PILOTS = 6, 6  # to space a new ladder
 # From these spacings on, each kind of cluster move gets this much time for each unit spent on single sites.
 _SLOW, _FIRST_SHARE = 4, 0.25
 _VERY_SLOW, _FULL_SHARE = 64, 2.0
+_STUCK = 16  # the spacing at which a population changes to its strongest sweeps
 _AMPLE_SEARCH = 2**27  # spin updates
 _DEFAULT_OPERATIONS, _LEAST_DEFAULT_SWEEPS = 1e11, 50_000  # counted, so that giving up does not depend on the machine
 
@@ -196,6 +197,8 @@ class Chains:
 
     def _add_remedies(self, progress: Progress) -> None:
         self._is_eased = False
+        if self.spacing >= _STUCK and self.population.strengthen():
+            self.spacing = 1
         if self.spacing >= _SLOW and self._valleys is not None:
             self._valleys.allow_cluster_moves(_FULL_SHARE if self.spacing >= _VERY_SLOW else _FIRST_SHARE)
         # A walker needs about rungs² sweeps to cross a ladder. Until a round is that long, swaps would only delay it.
@@ -210,7 +213,9 @@ class Chains:
         self._needs_round_trips = ROUND * self.spacing >= self._expected_rungs**2 / 2 and not self._has_one_valley
         if self._is_settled:  # the new rungs start close to equilibrium, and swaps will help
             self.spacing = min(self.spacing, _even(max(self.spacing / 2, _SLOW)))
-        ladder = ladders.first_ladder(self.targets, self.population.unit, math.ceil(self._expected_rungs / 2) + 3)
+        ladder = ladders.first_ladder(
+            self.targets, self.population.dearest_step, math.ceil(self._expected_rungs / 2) + 3
+        )
         self._move_to(ladder, np.zeros(len(ladder), int))
         self._warm_since = self.sweeps
         for _ in range(_MOST_PILOTS):
@@ -223,7 +228,7 @@ class Chains:
         if len(self.ladder) == 1:
             return False
         distance = ladders.SWAPPING_DISTANCE if self._needs_round_trips else ladders.BRIDGING_DISTANCE
-        better = ladders.respaced(self.path, record.observables, self.targets, self.population.unit, distance)
+        better = ladders.respaced(self.path, record.observables, self.targets, self.population.dearest_step, distance)
         if better is not None:
             self._move_to(*better)
         return better is not None

@@ -35,11 +35,16 @@ def new_noise(rule: int) -> Noise:
 
 
 @inlined
+def seed_lanes(state: np.ndarray, key: np.uint64) -> None:
+    for row in range(len(state)):
+        for lane in range(LANES):
+            state[row, lane] = hashed(key, row * LANES + lane) >> np.uint64(32)
+
+
+@inlined
 def reseed(noise: Noise, key: np.uint64) -> None:
     noise.left[0] = 0
-    for row in range(len(noise.state)):
-        for lane in range(LANES):
-            noise.state[row, lane] = hashed(key, row * LANES + lane) >> np.uint64(32)
+    seed_lanes(noise.state, key)
 
 
 @inlined

@@ -13,6 +13,7 @@ from qbmlab.panels.panel import Answer, Panel
 from qbmlab.plot.graphs import structure
 
 _NUM_READS = 500
+_MOST_OPERATIONS = 1e9  # a few seconds
 
 
 def network(net: MarkovNetwork, *, seed: int | None = None) -> Panel:
@@ -30,7 +31,7 @@ def network(net: MarkovNetwork, *, seed: int | None = None) -> Panel:
         evidence = panel.clamped
         if frozenset(evidence) not in too_wide:
             try:
-                exact = heated.marginals(evidence)
+                exact = heated.marginals(evidence, method="exact", max_operations=_MOST_OPERATIONS)
                 return Answer(
                     "Exact marginals.", result=exact, marginals=[d.to_array().tolist() for d in exact.values()]
                 )

@@ -17,7 +17,8 @@ from qbmlab.exact.state import GibbsState
 from qbmlab.montecarlo.equilibrium import CHAINS
 from qbmlab.montecarlo.populations.base import ABS_M, M2, NUM_OBSERVABLES, SMOOTH_M2, SMOOTH_M4, Path
 from qbmlab.thermal.eliminated import EliminatedState
-from qbmlab.thermal.sampled import Effort, sampled_curves, sampled_state
+from qbmlab.thermal.measurement import Effort
+from qbmlab.thermal.sampled import sampled_curves, sampled_state
 from qbmlab.thermal.sampling import draw_by_plan
 from qbmlab.thermal.state import Gamma
 from qbmlab.thermal.system import System

@@ -4,72 +4,28 @@ import copy
 import math
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from qbmlab.core import checks
 from qbmlab.core.estimate import Estimate
 from qbmlab.core.model import Terms
-from qbmlab.core.progress import Progress
 from qbmlab.core.rows import States
 from qbmlab.core.runtime import generator
 from qbmlab.exact.paulis import PauliSum, qubits_in
 from qbmlab.exact.state import GibbsState
 from qbmlab.montecarlo.couplings import energies
-from qbmlab.montecarlo.equilibrium import CHAINS, ROUND, Chains
-from qbmlab.montecarlo.tempering import Record, Recording
+from qbmlab.montecarlo.equilibrium import CHAINS, Chains
+from qbmlab.thermal.measurement import Effort, Goal, Measurement
 from qbmlab.thermal.sampling import UNSEEN, draw_spins, ising_chains
 from qbmlab.thermal.tallies import Columns, Tally, unseen_x
 
 # At the default precision:
-_LOG_Z_ERROR, _UP_TO_SIZE = 0.05, 150  # beyond that size the error grows as its root, as ln Z's own spread does
 _BINDER_ERROR = 0.01
 _READS = 2**14  # behind each average
 
-_MOST_OBSERVED_AT_ONCE = 2**18  # chains × draws × rungs
-_MOST_SPINS_AT_ONCE = 2**26
-_MOST_KEPT_BYTES = 2**27
-_CHEAP_SWEEP = 100  # operations, which is about what recording one costs
-_MOST_LOOKS_A_DRAW = 8
-_MOST_BUDGETS = 100  # of the default `max_sweeps`, for a `precision` that was asked for: some hours
 _MOST_NATS = 1e13  # of β × energy, beyond which float64 cannot resolve an entropy
-_MARGIN = 1.1
-
-_Goal = Literal["averages", "log_z", "curves"]
-
-
-class Effort(NamedTuple):
-    """`precision` is the error wanted in ln Z, or None for the default, which also stops at `max_sweeps`."""
-
-    precision: float | None
-    max_sweeps: int | None
-
-    @classmethod
-    def read(cls, precision: Any, max_sweeps: Any) -> "Effort":
-        return cls(
-            None if precision is None else checks.number("precision", precision, minimum=1e-9),
-            None if max_sweeps is None else checks.integer("max_sweeps", max_sweeps),
-        )
-
-    def require_affordable(self, sweeps: int, budget: int) -> None:
-        most = self.max_sweeps or _MOST_BUDGETS * budget
-        if self.precision and sweeps > most:
-            raise checks.ConvergenceError(
-                f"precision={self.precision:g} would take about {sweeps:.2g} sweeps, above max_sweeps={most}; "
-                "raise one of the two"
-            )
-
-    def log_z_error(self, size: int) -> float:
-        return self.precision or _default_error(size)
-
-    def factor(self, size: int) -> float:
-        """How many times the default number of reads that takes."""
-        return (_default_error(size) / self.log_z_error(size)) ** 2
-
-
-def _default_error(size: int) -> float:
-    return _LOG_Z_ERROR * math.sqrt(max(size / _UP_TO_SIZE, 1))
 
 
 def sampled_curves(
@@ -83,7 +39,7 @@ def sampled_curves(
         return max(_log_z_shortfall(tally, effort, size), effort.factor(size) * (binder_error / _BINDER_ERROR) ** 2)
 
     chains = _chains(ising, betas, gamma, effort, rng)
-    measure = _Measurement(ising, gamma, effort, shortfall, "curves")
+    measure = _measurement(ising, gamma, effort, shortfall, "curves")
     return chains.converged(measure, from_zero=True).columns()
 
 
@@ -93,67 +49,18 @@ def _chains(ising: Terms, betas: np.ndarray, gamma: np.ndarray, effort: Effort, 
     return ising_chains(ising, betas, gamma, rng, effort.max_sweeps)
 
 
+def _measurement(
+    ising: Terms, gamma: np.ndarray, effort: Effort, shortfall: Callable[[Tally], float], goal: Goal
+) -> Measurement[Tally]:
+    def new_tally(chains: Chains) -> Tally:
+        rungs = chains.ladder.searchsorted(chains.targets)
+        return Tally(ising, gamma, chains.path, rungs, bridged=goal != "averages")
+
+    return Measurement(new_tally, effort, shortfall, goal)
+
+
 def _log_z_shortfall(tally: Tally, effort: Effort, size: int) -> float:
     return (max(each.error for each in tally.free_energies()["log_z"]) / effort.log_z_error(size)) ** 2
-
-
-class _Measurement:
-    """Runs settled chains until `shortfall`, the factor by which a tally has too few draws, is at most 1.
-
-    For "averages" it also keeps the coldest rung's `spins`, as the bytes of `copy_slices`, and `kinks`.
-    """
-
-    def __init__(
-        self, ising: Terms, gamma: np.ndarray, effort: Effort, shortfall: Callable[[Tally], float], goal: _Goal
-    ) -> None:
-        self._ising = ising
-        self._gamma = gamma
-        self._effort = effort
-        self._shortfall = shortfall
-        self._goal = goal
-
-    def __call__(self, chains: Chains) -> Tally | None:
-        rungs = chains.ladder.searchsorted(chains.targets)
-        tally = Tally(self._ising, self._gamma, chains.path, rungs, bridged=self._goal != "averages")
-        self.spins: list[np.ndarray] = []
-        self.kinks: Any = 0.0
-        spacing = self._spacing(chains)
-        if chains.settled_round is not None and spacing == chains.spacing:
-            self._add(tally, chains.settled_round)
-        chains.settled_round = None
-
-        at_once = min(_MOST_OBSERVED_AT_ONCE // len(chains.ladder), _MOST_SPINS_AT_ONCE // len(self._gamma)) // CHAINS
-        wanted = ROUND * int(np.clip(chains.spacing // spacing, 1, _MOST_LOOKS_A_DRAW))
-        with Progress("Measuring") as progress:
-            while not tally.num_draws or self._effort.precision or not chains.is_spent:
-                if tally.num_draws >= wanted:
-                    if (shortfall := self._shortfall(tally)) <= 1:
-                        break
-                    # The length is fixed ahead, with a margin: to stop at the first small error would favour low ones.
-                    wanted = math.ceil(_MARGIN * shortfall * tally.num_draws)
-                    self._effort.require_affordable(wanted * spacing * len(chains.ladder), chains.max_sweeps)
-                count = int(np.clip(wanted - tally.num_draws, ROUND // 8, max(at_once, ROUND // 2)))
-                record = chains.run(Recording(count, spacing), progress)
-                if not chains.still_settled(record, spacing, progress):
-                    return None
-                self._add(tally, record)
-        return tally
-
-    def _spacing(self, chains: Chains) -> int:
-        """Most averages forget far sooner than the slowest, so it pays to look more often than a round does."""
-        least = 2 if chains.population.cost < _CHEAP_SWEEP or len(chains.targets) > 1 else 1
-        if self._goal == "log_z":
-            chains.favour_energy()  # the error of ln Z comes from the quick noise of all the rungs' energies
-            return least
-        return max(least, min(chains.spacing, 2), chains.spacing // (2 * _MOST_LOOKS_A_DRAW) * 2)
-
-    def _add(self, tally: Tally, record: Record) -> None:
-        tally.add(record.observables)
-        if self._goal == "averages":
-            self.kinks = self.kinks + record.kinks
-            if sum(part.nbytes for part in self.spins) < _MOST_KEPT_BYTES:
-                down_at_all_times = (record.states < 0) * np.uint8(0xFF)
-                self.spins.append(record.slices if record.slices.size else down_at_all_times)
 
 
 def sampled_state(
@@ -236,7 +143,7 @@ class SampledState(_MonteCarloState):
         def shortfall(tally: Tally) -> float:
             return _log_z_shortfall(tally, self._effort, len(self._gamma))
 
-        measure = _Measurement(self._ising, self._gamma, self._effort, shortfall, "log_z")
+        measure = _measurement(self._ising, self._gamma, self._effort, shortfall, "log_z")
         return self._own_chains(0).converged(measure, from_zero=True).free_energies()["log_z"][0]
 
     @property
@@ -249,7 +156,7 @@ class SampledState(_MonteCarloState):
         def shortfall(tally: Tally) -> float:
             return _READS * self._effort.factor(len(self._gamma)) / tally.num_reads
 
-        measure = _Measurement(self._ising, self._gamma, self._effort, shortfall, "averages")
+        measure = _measurement(self._ising, self._gamma, self._effort, shortfall, "averages")
         tally = self._own_chains(1).converged(measure)
         is_down = np.concatenate(measure.spins, axis=1).transpose(2, 0, 1).copy()
         return _Averages(tally.energies(), tally.num_reads, is_down, measure.kinks / tally.num_draws)

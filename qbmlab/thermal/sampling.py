@@ -1,11 +1,10 @@
-"""Independent samples of a Gibbs state, or of any product of tables."""
+"""Independent samples of a Gibbs state."""
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from qbmlab.core.checks import ConvergenceError
 from qbmlab.core.estimate import Estimate, mean_over_chains
 from qbmlab.core.logs import draw
 from qbmlab.core.model import Terms
@@ -13,13 +12,10 @@ from qbmlab.core.progress import Progress
 from qbmlab.core.runtime import stream_key
 from qbmlab.exact.basis import spins_of
 from qbmlab.exact.elimination import Plan
-from qbmlab.exact.factors import FREE, Factors, from_ising
+from qbmlab.exact.factors import FREE, from_ising
 from qbmlab.exact.hamiltonian import Hamiltonian
 from qbmlab.montecarlo.equilibrium import CHAINS, Chains
-from qbmlab.montecarlo.importance import follow
 from qbmlab.montecarlo.moves.spins import random_spins
-from qbmlab.montecarlo.populations.base import Path
-from qbmlab.montecarlo.populations.factors import FactorPopulation
 from qbmlab.montecarlo.populations.lines import ising_population
 from qbmlab.montecarlo.tempering import Recording
 from qbmlab.thermal import rule
@@ -51,22 +47,10 @@ def draw_spins(
         if spins is not None:
             return Draws(spins, {"method": "exact"})
     chains = ising_chains(ising, np.array([beta]), gamma, rng, max_sweeps)
-    spins, info = chains.converged(lambda chains: _collect(chains, count))
+    spins, info = chains.converged(lambda chains: collect(chains, count))
     if not ising.linear.any():  # s and −s are equally likely, so the chains had to agree only up to that flip
         spins = spins * random_spins(rng, count, 1)
     return Draws(spins, info)
-
-
-def draw_states(
-    factors: Factors, observed: np.ndarray, count: int, rng: np.random.Generator, max_sweeps: int | None
-) -> np.ndarray:
-    """Rows of state numbers, by Gibbs sampling."""
-    population = FactorPopulation(factors, observed, CHAINS, rng)
-    _find_support(population, factors, rng)
-    chains = Chains(
-        population, np.ones(1), rng, max_sweeps, "Raise max_sweeps in sampler_options, or give more evidence"
-    )
-    return chains.converged(lambda chains: _collect(chains, count)).states
 
 
 def ising_chains(
@@ -117,7 +101,7 @@ def _exactly(
     return spins_of(draw(Hamiltonian.of(ising, gamma).basis_logs(beta), count, rng), size)
 
 
-def _collect(chains: Chains, count: int) -> Draws | None:
+def collect(chains: Chains, count: int) -> Draws | None:
     """The samples, unless this longer run shows that the chains had not settled after all."""
     time = chains.time * chains.spacing
     spacing = math.ceil(max(3 * chains.time - 2, 1) * chains.spacing)
@@ -140,24 +124,3 @@ def _collect(chains: Chains, count: int) -> Draws | None:
         "round_trips": chains.descents,
     }
     return Draws(np.concatenate(parts)[:count], info)
-
-
-def _find_support(population: FactorPopulation, factors: Factors, rng: np.random.Generator) -> None:
-    """Bring every walker to a state of positive weight, by making the zeros gradually dearer."""
-    logs = factors.logs
-    is_positive = np.isfinite(logs)
-    if is_positive.all():
-        return
-    least = np.minimum.reduceat(np.where(is_positive, np.minimum(logs, 0), 0), factors.scopes.offsets[:-1])
-    least = np.repeat(least, np.diff(factors.scopes.offsets))  # in each entry's table
-    one_sweep = Path(np.ones(1), np.ones(1))
-    with Progress("Looking for possible states") as progress:
-        for penalty in np.append(np.linspace(0, 10, 40), np.geomspace(10, 1e4, 400)):
-            population.set_logs(np.where(is_positive, logs, least - penalty))
-            follow(population, one_sweep, stream_key(rng), progress)
-            if penalty >= 10 and np.isfinite(factors.log_weights(population.states)).all():
-                population.set_logs(logs)
-                return
-    raise ConvergenceError(
-        "Gibbs sampling could not find states of positive probability; the evidence may be impossible"
-    )

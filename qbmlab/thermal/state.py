@@ -9,7 +9,8 @@ from qbmlab.core.runtime import generator
 from qbmlab.exact.gibbs import DenseState
 from qbmlab.exact.state import GibbsState
 from qbmlab.thermal.eliminated import EliminatedState
-from qbmlab.thermal.sampled import Effort, sampled_state
+from qbmlab.thermal.measurement import Effort
+from qbmlab.thermal.sampled import sampled_state
 from qbmlab.thermal.system import System
 
 Gamma = float | Mapping[Hashable, float]

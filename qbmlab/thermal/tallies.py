@@ -29,6 +29,39 @@ _ACTION, _ACTION_SQUARED = NUM_OBSERVABLES, NUM_OBSERVABLES + 1
 Columns = dict[str, list[Estimate]]
 
 
+class Bridges:
+    """ln Z along a path. Neighbours are joined by Z′ / Z = ⟨√(w′ / w)⟩ / ⟨√(w / w′)⟩′ (Meng and Wong).
+
+    `add` takes observables as (chains, draws, rungs, observables).
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._logs = np.array(-math.inf)
+        self.num_draws = 0  # of each chain
+
+    def add(self, observables: np.ndarray) -> None:
+        self.num_draws += observables.shape[1]
+        of_hotter, of_colder = ladders.log_ratios(self._path, observables)
+        halves = np.stack([log_sum(of_hotter / 2, 1), log_sum(-of_colder / 2, 1)], axis=1)
+        self._logs = np.logaddexp(self._logs, halves)
+
+    @property
+    def sums(self) -> np.ndarray:
+        """Each chain's, for the jackknife."""
+        return np.exp(self._logs - self._logs.max(axis=0))
+
+    def log_ratios(self, sums: np.ndarray) -> np.ndarray:
+        """ln(Z / Z at the first rung) for each later rung, from rows of averaged `sums`."""
+        logs = np.log(np.maximum(sums, 1e-300)) + self._logs.max(axis=0)
+        return np.cumsum(logs[:, 0] - logs[:, 1], axis=1)
+
+    def whole(self) -> Estimate:
+        """From the first rung to the last."""
+        values, errors = jackknife(self.log_ratios, self.sums)
+        return Estimate(values[-1], math.hypot(errors[-1], UNSEEN / (self.num_draws * len(self._logs))))
+
+
 class Tally:
     """Each chain's means at some rungs of a path. `add` takes observables as (chains, draws, rungs, observables)."""
 
@@ -41,7 +74,7 @@ class Tally:
         self._betas = path.betas[rungs]
         self._reference: np.ndarray | None = None
         self._sums = np.zeros(())
-        self._bridges = np.array(-math.inf)
+        self._bridges = Bridges(path)
         self.num_draws = 0  # of each chain
         self.num_reads = 0
 
@@ -55,9 +88,7 @@ class Tally:
         actions -= self._reference
         self._sums = self._sums + np.dstack([own.sum(axis=1), actions.sum(axis=1), (actions**2).sum(axis=1)])
         if self._bridged:
-            of_hotter, of_colder = ladders.log_ratios(self._path, observables)
-            halves = np.stack([log_sum(of_hotter / 2, 1), log_sum(-of_colder / 2, 1)], axis=1)
-            self._bridges = np.logaddexp(self._bridges, halves)
+            self._bridges.add(observables)
 
     def columns(self) -> Columns:
         """For each name, an Estimate at each rung. There are `log_z` and `entropy` only if `bridged`."""
@@ -93,16 +124,13 @@ class Tally:
         }
 
     def free_energies(self) -> Columns:
-        """Neighbours are joined by the geometric bridge, Z′ / Z = ⟨√(w′ / w)⟩ / ⟨√(w / w′)⟩′ (Meng and Wong)."""
-        scale = self._bridges.max(axis=0)
         drive = self._path.drives[0] * self._gamma
         of_free_qubits = np.logaddexp(drive, -drive).sum()
 
         def log_z(bridges: np.ndarray) -> np.ndarray:
-            logs = np.log(np.maximum(bridges, 1e-300)) + scale
-            return of_free_qubits + np.cumsum(logs[:, 0] - logs[:, 1], axis=1)[:, self._rungs - 1]
+            return of_free_qubits + self._bridges.log_ratios(bridges)[:, self._rungs - 1]
 
-        bridges, means = np.exp(self._bridges - scale), self._sums / self.num_draws
+        bridges, means = self._bridges.sums, self._sums / self.num_draws
         offset = self._betas * self._ising.offset
         entropy = jackknife(lambda bridges, mean: log_z(bridges) + self._actions(mean), bridges, means)
         return {

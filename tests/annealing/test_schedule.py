@@ -58,8 +58,8 @@ def test_ordinary_copies_read_alike(read, text):
         (CLEAN.replace("1.5", "x"), "line 3.*'x'"),
         (CLEAN[:-9], "from 0 to 1"),
         ("0,1,2", "names the columns"),
-        ("s,A (MHz),B (MHz)\n0,6,000,100\n1,0,12,000", "line 2 has more numbers"),
-        (CLEAN + "0.5,1,3", "line 5 repeats the s of line 3"),
+        ("s,A (MHz),B (MHz)\n0,6,000,100\n1,0,12,000", "line 2: it has more numbers"),
+        (CLEAN + "0.5,1,3", "line 5: it repeats the s of line 3"),
         ('s,A,B\n0,"6,000",1\n1,0,9', "line 2.*thousands or decimals"),
     ],
 )

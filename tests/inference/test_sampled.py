@@ -49,8 +49,8 @@ def test_a_wide_grid_is_refused_and_sampling_answers(states):
     grid = nx.grid_2d_graph(60, 60)
     net = ql.MarkovNetwork(dict.fromkeys(grid, states), [(edge, 1 + 0.1 * np.eye(states)) for edge in grid.edges])
     with pytest.raises(ql.TooLargeError, match="sample instead.*gibbs"):
-        net.marginals()
-    near = net.marginals({(0, 0): 0}, method="gibbs", num_reads=500, seed=0)[0, 1].probability({(0, 1): 0})
+        net.marginals(method="exact")
+    near = net.marginals({(0, 0): 0}, num_reads=500, seed=0)[0, 1].probability({(0, 1): 0})
     assert abs(near - 1.1 / (states + 0.1)) < 4 * near.error
 
 

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import qbmlab as ql
 from qbmlab.core.model import read_model
 from qbmlab.core.progress import Progress
-from qbmlab.exact.factors import FREE, from_ising
+from qbmlab.exact.factors import from_ising
 from qbmlab.montecarlo.graphs import satisfying_state
 from qbmlab.montecarlo.importance import follow
 from qbmlab.montecarlo.populations.base import Path
@@ -63,9 +63,9 @@ def test_weights_along_a_path_in_beta_and_gamma_give_the_ratio_of_traces():
 def test_weights_of_a_population_of_factors_give_ln_z():
     bqm, betas = 0.5 * glass(10), np.linspace(0, 1, 60)
     factors = from_ising(read_model(bqm).ising, 1.0)
-    population = FactorPopulation(factors, np.full(10, FREE), 2000, np.random.default_rng(0))
+    population = FactorPopulation(factors, 2000, np.random.default_rng(0))
     log_weights = follow(population, Path(betas, betas), KEY, IDLE, weighed=True).log_weights
-    assert_weights_give(log_weights, ql.gibbs_state(bqm).log_z - 10 * np.log(2))
+    assert_weights_give(log_weights + population.offset, ql.gibbs_state(bqm).log_z - 10 * np.log(2))
 
 
 @pytest.mark.parametrize(("gamma", "pinned"), [(0.0, False), (0.0, True), (0.7, False)])

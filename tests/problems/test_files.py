@@ -1,8 +1,11 @@
+import gzip
 import itertools
 from pathlib import Path
 
+import dimod
 import numpy as np
 import pytest
+from dimod.serialization import coo
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -54,13 +57,13 @@ def test_ordinary_variations_give_the_same_model(read, text):
     [
         ("", "maxcut", "no rows"),
         (CLEAN[:-6], "maxcut", "promises 3 entries, but 2"),
-        (CLEAN, "ising", "line 1 looks like a header"),
-        (CLEAN[4:], "maxcut", "line 1 must be the header"),
+        (CLEAN, "ising", "line 1: it looks like a header"),
+        (CLEAN[4:], "maxcut", "line 1: it must be the header"),
         ("4 1\n0 1 1", "maxcut", "line 2.*from 1 to 4"),
         ("4 1\n\n1 2.5 1", "qubo", "line 3.*whole numbers"),
-        ("4 1\n1 2", "maxcut", "line 2 must be three numbers"),
-        ("0 1 nan\n1 2 1", "ising", "line 1 has 'nan'"),
-        ("0 1 1\nx y z", "ising", "line 2 has 'x'"),
+        ("4 1\n1 2", "maxcut", "line 2: it must be three numbers"),
+        ("0 1 nan\n1 2 1", "ising", "line 1: it has 'nan'"),
+        ("0 1 1\nx y z", "ising", "line 2: it has 'x'"),
         ("0;1;1,5\n1;2;4.000", "ising", "line 2.*decimals or thousands"),
         ("0,1,12 kg\n1,2,4", "ising", "line 1"),
         ("0;1;1,234", "ising", "decimals or thousands"),
@@ -90,3 +93,33 @@ def test_a_bias_keeps_its_bits(read):
 def test_the_shipped_example_has_its_planted_cut():
     problem = ql.read_instance(Path(__file__).parents[2] / "data/planted_200.maxcut", format="maxcut")
     assert -ql.ParallelTemperingSampler().sample(problem.bqm, num_reads=8, seed=0).first.energy == 270
+
+
+@pytest.mark.parametrize(("name", "format", "least"), [("binary.coo", "coo", -1.5), ("three.qubo", "qbsolv", -2)])
+def test_other_tools_files_are_read_as_theirs_and_refused_as_any_other(reference, name, format, least):
+    path = reference / "awkward" / name
+    bqm = ql.read_instance(path, format=format).bqm
+    assert bqm.vartype is dimod.BINARY and dimod.ExactSolver().sample(bqm).first.energy == least
+    for other in ("ising", "qubo", "maxcut"):
+        with pytest.raises(ValueError, match=f"line [12]: .*format='{format}'"):
+            ql.read_instance(path, format=other)
+
+
+@pytest.mark.parametrize("vartype", ["SPIN", "BINARY"])
+def test_a_coo_file_is_the_model_that_dimod_wrote(read, tmp_path, vartype):
+    bqm = dimod.BQM({30: 0.5, 4: -1}, {(4, 30): 2.25, (7, 4): -3}, 0, vartype)
+    assert read(coo.dumps(bqm, vartype_header=True), "coo") == bqm
+    path = tmp_path / "bare.coo.gz"
+    path.write_bytes(gzip.compress(coo.dumps(bqm).encode()))
+    assert ql.read_instance(path, format="coo", vartype=vartype).bqm == bqm
+    with pytest.raises(ValueError, match="pass vartype"):
+        ql.read_instance(path, format="coo")
+
+
+def test_a_qbsolv_file_counts_each_entry_once_and_must_be_whole(read):
+    text = "c a title\np qubo 0 9 2 1\n0 0 -1\nc couplers\n8 8 2\n0 8 3\n"
+    assert read(text, "qbsolv") == dimod.BQM({0: -1, 8: 2}, {(0, 8): 3}, 0, "BINARY")
+    with pytest.raises(ValueError, match="line 2: it promises 3"):
+        read(text.removesuffix("0 8 3\n"), "qbsolv")
+    with pytest.raises(ValueError, match="line 6: it has 'x'"):
+        read(text.replace("8 3", "8 x"), "qbsolv")

@@ -96,6 +96,15 @@ class Replicas(Population):
     def thermodynamic_length(self, beta: float) -> float:
         """A guess at ∫ √Var(energy) dβ from 0, which is about the number of rungs that tempering needs."""
 
+    @property
+    def dearest_step(self) -> float:
+        """The energy whose inverse is the β at which a ladder must begin to rise."""
+        return self.unit
+
+    def strengthen(self) -> bool:
+        """Change to sweeps that cost and mix as much as many of the present ones. Says whether there were any."""
+        return False
+
     def favour_energy(self) -> None:
         """Change to whatever moves decorrelate the energy most cheaply, however slowly they cross between valleys."""
 

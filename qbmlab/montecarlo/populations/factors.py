@@ -1,8 +1,10 @@
-"""The states of any product of tables, moved by Gibbs sampling in blocks.
+"""The states of any product of tables, moved by Gibbs sampling of single variables and, where that is slow, of blocks.
 
-Each step frees as many variables as elimination can handle with tiny tables, and redraws them all exactly,
-given the rest. Moving whole trees at once crosses the zeros and strong couplings that trap single-site Gibbs.
-The energy is −ln(weight), and a zero stays a zero at every β.
+A block frees as many variables as elimination can handle with tiny tables, and redraws them all exactly, given the
+rest. Moving whole trees at once crosses the zeros and strong couplings that trap single variables.
+
+The energy is −ln(weight), less each table's least. A zero costs so much that it is never seen at β = 1, and nothing at
+β = 0, so tempering carries walkers between regions that zeros keep apart.
 """
 
 import math
@@ -10,67 +12,104 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qbmlab.core.lanes import LANES, inlined, kernel, scratch
+from qbmlab.core.lanes import LANES, aligned, inlined, kernel, scratch
 from qbmlab.core.runtime import DONE, STOP, hashed
 from qbmlab.exact.buckets import Buckets, Work, decode, upward
 from qbmlab.exact.elimination import Plan, code_type, fill_uniforms, new_work
-from qbmlab.exact.factors import FREE, Factors, Scopes, entry
-from qbmlab.exact.ordering import OBSERVED, SUMMED, eliminate
-from qbmlab.montecarlo.populations.base import Path, Replicas, reweigh_by_energy
+from qbmlab.exact.factors import Factors, Scopes
+from qbmlab.exact.ordering import OBSERVED, SUMMED, Order, eliminate
+from qbmlab.montecarlo.moves.sites import Sites, lane_logs, sweep_sites, weigh
+from qbmlab.montecarlo.noise import seed_lanes
+from qbmlab.montecarlo.populations.base import Path, Replicas, copy_state, reweigh_by_energy
 
-_WIDEST = 16
+_WIDEST = 16  # entries of a block's messages
+_SITE_SWEEPS_A_BLOCK = 8
+_NEVER = 25.0  # nats by which all the impossible states together are rarer than any possible one
 
 
 class FactorPopulation(Replicas):
-    """`count` walkers that agree with the `observed` states, and are otherwise random. Many may have weight zero."""
+    """`count` random walkers, of which many may be impossible. Evidence must have been `pruned` into the factors.
+
+    Attributes:
+        offset: What ln(weight) has beyond −energy.
+    """
 
     unit = 1.0
+    lanes = LANES
 
-    def __init__(self, factors: Factors, observed: np.ndarray, count: int, rng: np.random.Generator) -> None:
-        self._factors = factors
-        self._observed = observed
-        self._plans = _cover(factors, observed, rng)
-        self._stacked = _stack([plan.buckets for plan in self._plans])
-        self.cost = sum(3 * plan.nanoseconds for plan in self._plans)
-        random_states = rng.integers(factors.sizes, size=(count, len(observed)))
-        self.states = np.where(observed == FREE, random_states, observed).astype(code_type(factors.sizes))
+    def __init__(self, factors: Factors, count: int, rng: np.random.Generator) -> None:
+        self.factors = factors
+        self._rng = rng
+        self._sites = Sites.of(factors)
+        # Until `strengthen`, one plan that frees nothing gives the kernels their types.
+        nothing = Order(np.empty(0, np.int64), np.zeros(1, np.int64), np.empty(0, np.int64))
+        self._set_plans([Plan(factors, nothing)])
+        self._has_blocks = False
+        self.cost = self._sites.cost
+        self.states = rng.integers(factors.sizes, size=(count, len(factors.sizes))).astype(code_type(factors.sizes))
+        lows, highs = factors.bounds()
+        self.offset = float(highs.sum())
+        self.full_penalty = float((highs - lows).sum() + np.log(factors.sizes).sum()) + _NEVER
+        self.set_penalty(self.full_penalty)
 
-    def set_logs(self, logs: np.ndarray) -> None:
-        """Change the tables under the walkers."""
-        self._factors = self._factors._replace(logs=logs)
+    @property
+    def dearest_step(self) -> float:
+        return self.full_penalty if self.factors.has_zero.any() else self.unit
+
+    def set_penalty(self, penalty: float) -> None:
+        """Change the cost of a zero under the walkers."""
+        self._logs = lane_logs(self.factors.softened(penalty))
+
+    def strengthen(self) -> bool:
+        if self._has_blocks:
+            return False
+        self._has_blocks = True
+        self._set_plans(_cover(self.factors, self._rng))
+        self.cost = _SITE_SWEEPS_A_BLOCK * self._sites.cost + sum(3 * plan.nanoseconds for plan in self._plans)
+        return True
+
+    def _set_plans(self, plans: list[Plan]) -> None:
+        self._plans = plans
+        self._stacked = _stack([plan.buckets for plan in plans])
 
     def workspace(self, slots: int, *, weighed: bool) -> "FactorWorkspace":
+        groups, size = -(-slots // LANES), len(self.factors.sizes)
         return FactorWorkspace(
-            scratch((slots,), np.float64),
-            scratch((slots,), np.float64),
+            scratch((groups * LANES,), np.float64),
+            scratch((groups * LANES,), np.float64),
             np.empty(0),
             np.empty(0),
-            self._factors.scopes,
-            self._factors.logs,
-            self._stacked,
+            weighed,
+            self._sites,
+            self._logs,
             self.states,
-            scratch((slots,), np.int64),
-            new_work(self._plans, self._factors.logs, self._observed),
-            scratch((len(self._observed) + LANES,), np.float64),
-            scratch((1,), np.uint64),
+            aligned((groups, size), np.int32),
+            aligned((4,), np.uint32),
+            *self._sites.scratch(),
+            _Blocks(
+                self._has_blocks,
+                self._stacked,
+                new_work(self._plans, self.factors.logs, self.factors.fixed),
+                scratch((size + LANES,), np.float64),
+                scratch((1,), np.uint64),
+            ),
         )
 
     def frequencies(self, draws: np.ndarray) -> np.ndarray:
         """Of each state of each variable."""
-        sizes = self._factors.sizes
-        firsts = np.cumsum(sizes) - sizes
-        return np.array([np.bincount((own + firsts).ravel(), minlength=sizes.sum()) for own in draws]) / draws.shape[1]
+        firsts, length = self.factors.firsts, self.factors.sizes.sum()
+        return np.array([np.bincount((own + firsts).ravel(), minlength=length) for own in draws]) / draws.shape[1]
 
     def thermodynamic_length(self, beta: float) -> float:
         """Each free variable adds at most about one to the heat capacity."""
-        return 4 + math.sqrt(np.count_nonzero(self._observed == FREE))
+        return 4 + math.sqrt(len(self._sites.variables))
 
 
-def _cover(factors: Factors, observed: np.ndarray, rng: np.random.Generator) -> list[Plan]:
+def _cover(factors: Factors, rng: np.random.Generator) -> list[Plan]:
     """Plans that between them free every variable; a few more where zeros make some move only together."""
-    roles = np.where((observed == FREE) & (factors.sizes > 1), SUMMED, OBSERVED)
+    roles = np.where(factors.sizes > 1, SUMMED, OBSERVED)
     times_freed = np.where(roles == SUMMED, 0, np.iinfo(int).max // 2)
-    times_wanted = 3 if np.isinf(factors.logs).any() else 1
+    times_wanted = 3 if factors.has_zero.any() else 1
     widest = float(max(_WIDEST, factors.sizes.max()))
     plans: list[Plan] = []
     while not plans or times_freed.min() < times_wanted:
@@ -115,12 +154,29 @@ def _redraw_block(stacked: _StackedBuckets, plan: int, work: Work, uniforms: np.
         decode(buckets, work, np.int64(0), uniforms)
 
 
+class _Blocks(NamedTuple):
+    are_used: bool
+    plans: _StackedBuckets
+    work: Work
+    uniforms: np.ndarray
+    key: np.ndarray
+
+
 @inlined
-def _energy(scopes: Scopes, logs: np.ndarray, state: np.ndarray) -> float:
-    total = 0.0
-    for table in range(len(scopes.starts) - 1):
-        total -= logs[entry(scopes, table, state)]
-    return total
+def _sweep_blocks(blocks: _Blocks, logs: np.ndarray, beta: float, state: np.ndarray, signal: np.ndarray) -> None:
+    work, done = blocks.work, signal[DONE]
+    for k in range(len(logs) - LANES):
+        work.values[k] = beta * logs[k]
+    for variable in range(len(state)):
+        work.state[variable] = state[variable]
+    for plan in range(len(blocks.plans.starts)):
+        num_freed = blocks.plans.starts[plan, 5] - blocks.plans.starts[plan, 4]
+        blocks.key[0] = hashed(blocks.key[0], -2)
+        fill_uniforms(blocks.key[0], blocks.uniforms[:num_freed])
+        _redraw_block(blocks.plans, plan, work, blocks.uniforms, signal)
+    for variable in range(0 if signal[STOP] else len(state)):
+        state[variable] = work.state[variable]
+    signal[DONE] = done  # `upward` counts table entries there
 
 
 class FactorWorkspace(NamedTuple):
@@ -128,48 +184,43 @@ class FactorWorkspace(NamedTuple):
     energies: np.ndarray
     drives: np.ndarray
     kinks: np.ndarray
-    scopes: Scopes
+    is_weighed: bool
+    sites: Sites
     logs: np.ndarray
-    plans: _StackedBuckets
-    states: np.ndarray  # of the whole population, changed in place
-    walkers: np.ndarray  # in each slot
-    work: Work
+    states: np.ndarray  # of the whole population
+    lanes: np.ndarray  # (groups of slots, variables, LANES)
+    random_state: np.ndarray
+    weights: np.ndarray
     uniforms: np.ndarray
-    key: np.ndarray
+    blocks: _Blocks
 
     def reweigh(self, path: Path, step: int, log_weights: np.ndarray) -> None:
         reweigh_by_energy(self, path, step, log_weights)
 
     def enter(self, walkers: np.ndarray, key: np.uint64) -> None:
-        self.key[0] = key
-        for slot in range(len(walkers)):
-            self.walkers[slot] = walkers[slot]
-            self.energies[slot] = _energy(self.scopes, self.logs, self.states[walkers[slot]])
+        self.blocks.key[0] = hashed(key, -1)
+        seed_lanes(self.random_state, key)
+        for group in range(len(self.lanes)):
+            for lane in range(LANES):
+                # Spare lanes get a walker too, so that nothing is left from the last ones.
+                state = self.states[walkers[min(group * LANES + lane, len(walkers) - 1)]]
+                for variable in range(len(state)):
+                    self.lanes[group, variable, lane] = state[variable]
+            weigh(self.sites.scopes, self.logs, self.lanes[group], self.energies[group * LANES :])
 
     def sweep(self, count: int, step: int, signal: np.ndarray) -> None:
-        work, logs, done = self.work, self.logs, signal[DONE]
-        for slot in range(count):
-            state = self.states[self.walkers[slot]]
-            for k in range(len(logs)):
-                work.values[k] = logs[k] if logs[k] == -np.inf else self.betas[slot] * logs[k]
-            for variable in range(len(state)):
-                work.state[variable] = state[variable]
-            for plan in range(len(self.plans.starts)):
-                num_freed = self.plans.starts[plan, 5] - self.plans.starts[plan, 4]
-                self.key[0] = hashed(self.key[0], -2)
-                fill_uniforms(self.key[0], self.uniforms[:num_freed])
-                _redraw_block(self.plans, plan, work, self.uniforms, signal)
-            if signal[STOP]:
-                return
-            for variable in range(len(state)):
-                state[variable] = work.state[variable]
-            self.energies[slot] = _energy(self.scopes, logs, state)
-        signal[DONE] = done  # `upward` counts table entries there
+        for group in range(-(-count // LANES)):
+            lanes, betas = self.lanes[group], self.betas[group * LANES :]
+            for lane in range(min(count - group * LANES, LANES) if self.blocks.are_used else 0):
+                _sweep_blocks(self.blocks, self.logs, betas[lane], lanes[:, lane], signal)
+            for _ in range(_SITE_SWEEPS_A_BLOCK if self.blocks.are_used else 1):
+                sweep_sites(self.sites, self.logs, lanes, betas, self.random_state, self.weights, self.uniforms)
+            if self.is_weighed:
+                weigh(self.sites.scopes, self.logs, lanes, self.energies[group * LANES :])
 
     def copy_state(self, slot: int, time: float, row: np.ndarray) -> None:
-        state = self.states[self.walkers[slot]]
         for variable in range(len(row)):
-            row[variable] = state[variable]
+            row[variable] = self.lanes[slot // LANES, variable, slot % LANES]
 
     def add_kinks(self, slot: int, row: np.ndarray) -> None:
         pass
@@ -181,4 +232,5 @@ class FactorWorkspace(NamedTuple):
         pass
 
     def leave(self, walkers: np.ndarray) -> None:
-        pass
+        for slot in range(len(walkers)):
+            copy_state(self, slot, 0.0, self.states[walkers[slot]])
