@@ -22,6 +22,8 @@ TABLES = {
     "calibration": "thermal",
     "marginals": "inference",
     "networks": "inference",
+    "linkage": "inference",
+    "likeliest": "inference",
     "gradients": "learning",
     "fits": "learning",
     "public_sets": "machines",

@@ -1,17 +1,26 @@
-"""All marginals of the UAI competition's networks, beside pyAgrum and D-Wave's tree decomposition."""
+"""Inference beside pyAgrum, D-Wave's tree decomposition and toulbar2."""
 
 import copy
+import math
+import multiprocessing
 import statistics
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import networkx as nx
 import numpy as np
 import pyagrum
+import pytoulbar2
 from dwave.samplers import TreeDecompositionSampler
 
 import qbmlab as ql
 from benchmarks.models import glass
 from benchmarks.timing import REFERENCE, duration, peak_megabytes, timed, versus
+
+ASKED = {"Marginals": ql.MarkovNetwork.marginals, "ln Z": ql.MarkovNetwork.log_z, "MAP": ql.MarkovNetwork.map}
 
 
 def afresh(net):
@@ -78,7 +87,7 @@ def marginals():
 
 def refusal(net):
     try:
-        net.marginals()
+        net.marginals(method="exact")
     except ql.TooLargeError:
         return
     raise AssertionError("the grid was not refused")
@@ -97,5 +106,75 @@ def networks():
             "Work": f"Refuse a 60 × 60 grid of {states} states",
             "Time": duration(timed(partial(refusal, net), 0)[0]),
         }
-        seconds = timed(partial(net.marginals, method="gibbs", seed=0), 0)[0]
-        yield {"Work": 'Answer it with `method="gibbs"`', "Time": duration(seconds)}
+        for name in ("Marginals", "ln Z"):
+            seconds = timed(lambda name=name, net=net: ASKED[name](afresh(net), seed=0), 0)[0]
+            yield {"Work": f"{name} of it, sampled by default", "Time": duration(seconds)}
+
+
+def linkage():
+    """Every marginal and ln Z, each from nothing."""
+    for path in sorted(REFERENCE.glob("linkage/*.uai")) if REFERENCE else ():
+        net = ql.read_network(path)
+        seconds = [timed(lambda ask=ask, net=net: ask(afresh(net)), 0)[0] for ask in ASKED.values()]
+        yield {
+            "Network": path.stem,
+            **{name: duration(each) for name, each in zip(ASKED, seconds, strict=True)},
+            "Peak memory": peak_megabytes(afresh(net).marginals),
+        }
+
+
+def by_toulbar2(net, path, settings=None, **options):
+    """The seconds, without reading, and the best ln(weight)."""
+    problem = pytoulbar2.CFN(**(settings or {}))
+    problem.Read(str(path))
+    start = time.perf_counter()
+    found = problem.Solve(**options)
+    seconds = time.perf_counter() - start
+    return seconds, net.log_weight(dict(enumerate(found[0]))) if found else -math.inf
+
+
+def in_a_new_process(*arguments, **options):
+    """toulbar2 keeps its settings in globals."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(by_toulbar2, *arguments, **options).result()
+
+
+def wide_networks():
+    rng = np.random.default_rng(1)
+
+    def random_tables(scopes, size, states, zeros=0.0):
+        shapes = [(states,) * len(scope) for scope in scopes]
+        tables = [np.exp(rng.normal(size=shape)) * (rng.random(shape) >= zeros) for shape in shapes]
+        return ql.MarkovNetwork(dict.fromkeys(range(size), states), list(zip(scopes, tables, strict=True)))
+
+    yield (
+        "40 × 40 grid, 4 states",
+        random_tables(nx.convert_node_labels_to_integers(nx.grid_2d_graph(40, 40)).edges, 1600, 4),
+    )
+    yield "Degree 6, 500 of 3 states", random_tables(nx.random_regular_graph(6, 500, seed=1).edges, 500, 3)
+    triples = [rng.choice(400, 3, replace=False).tolist() for _ in range(500)]
+    yield "500 triples with zeros, 400 of 3 states", random_tables(triples, 400, 3, zeros=0.2)
+
+
+def likeliest():
+    if REFERENCE:
+        path = REFERENCE / "linkage/linkage_11.uai"
+        net = ql.read_network(path)
+        mine, state = timed(lambda: afresh(net).map(), 0)
+        peer, theirs = in_a_new_process(net, path)
+        yield {
+            "Network": "linkage_11, exact",
+            **versus(mine, peer),
+            "ln weight": f"{net.log_weight(state):.2f} and {theirs:.2f}",
+        }
+    with tempfile.TemporaryDirectory() as folder:
+        for name, net in wide_networks():
+            net.write_uai(path := Path(folder, "net.uai"))
+            net.map(method="search", sampler_options={"num_sweeps": 10})
+            mine, state = timed(partial(net.map, method="search", seed=0), 0)
+            tries = [
+                in_a_new_process(net, path, timeLimit=math.ceil(mine), settings=each) for each in ({}, {"vns": -1})
+            ]
+            peer, theirs = max(tries, key=lambda pair: pair[1])
+            times = versus(mine, peer) | {"Ratio": ""}
+            yield {"Network": name, **times, "ln weight": f"{net.log_weight(state):.2f} and {theirs:.2f}"}

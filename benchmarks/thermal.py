@@ -1,6 +1,7 @@
 """Large Gibbs states: their speed beside peers at equal error, and whether their errors hold."""
 
 import time
+from functools import partial
 
 import dimod
 import networkx as nx
@@ -11,6 +12,7 @@ from scipy.special import logsumexp
 
 import qbmlab as ql
 from benchmarks.timing import duration, timed, versus
+from tests.inference import families as networks
 from tests.oracles import glass
 from tests.thermal import families
 
@@ -128,13 +130,19 @@ def classical_log_z():
         yield {"Model": name, **versus(seconds, min(costs)), "ln Z": f"{ours!r} and {costs[min(costs)]!r}"}
 
 
+def state_misses(family, seed):
+    return families.misses(family(seed), seed).values()
+
+
 def calibration(seeds=40):
-    """Each seed draws a model of the family and a run. Its answers are ln Z, energy, entropy and heat capacity."""
-    for name, family in families.FAMILIES.items():
+    """Each seed draws a model of the family and a run."""
+    runs = {name: partial(state_misses, family) for name, family in families.FAMILIES.items()}
+    runs |= {name: partial(networks.misses, family) for name, family in networks.FAMILIES.items()}
+    for name, run in runs.items():
         misses, refused = [], 0
         for seed in range(seeds):
             try:
-                misses.extend(families.misses(family(seed), seed).values())
+                misses.extend(run(seed))
             except ql.ConvergenceError:
                 refused += 1
         yield {

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qbmlab.core.lane_math import exp64, log64
-from qbmlab.core.lanes import LANES, convert, inlined, kernel, load, store, where
+from qbmlab.core.lanes import LANES, convert, gathered, inlined, kernel, lane_sum, load, store, where
 from qbmlab.core.runtime import DONE, STOP
 from qbmlab.exact.factors import Scopes, entry
 
@@ -49,7 +49,8 @@ def _shape(buckets: Buckets, bucket: int) -> tuple[int, int, int, int, int]:
     tables = buckets.tables
     message, split = len(tables.starts) - 1 - len(buckets.variables) + bucket, buckets.splits[bucket]
     width = tables.strides[split] * buckets.sizes[tables.variables[split]] if split < tables.starts[message + 1] else 1
-    count = (tables.offsets[message + 1] - tables.offsets[message]) // width
+    first = tables.starts[message]  # messages may share their space, so `offsets` do not give their sizes
+    count = tables.strides[first] * buckets.sizes[tables.variables[first]] // width if first < split else 1
     return message, buckets.sizes[buckets.variables[bucket]], width, -(-width // LANES) * LANES, count
 
 
@@ -69,8 +70,12 @@ def _open(buckets: Buckets, bucket: int, work: Work) -> None:
         for k in range(tables.starts[message + 1] - 1, buckets.splits[bucket] - 1, -1):
             stride, size = step[tables.variables[k]], buckets.sizes[tables.variables[k]]
             contiguous, varies = contiguous and stride == filled, varies or stride != 0
-            for j in range(filled, filled * size):
-                places[j] = places[j - filled] + stride
+            for state in range(1, size):
+                later = places[state * filled :]
+                for row in range(filled // LANES):
+                    store(later, row, load(places, row) + state * stride)
+                for j in range(filled - filled % LANES, filled):
+                    later[j] = places[j] + state * stride
             filled *= size
         for k in range(tables.starts[message], buckets.splits[bucket]):
             moves = moves or step[tables.variables[k]] != 0
@@ -82,8 +87,7 @@ def _open(buckets: Buckets, bucket: int, work: Work) -> None:
             start = entry(tables, table, work.state)
             for state in range(states):
                 source, target = work.values[start + state * work.kinds[number, 1] :], work.base[state * padded :]
-                for j in range(width):
-                    target[j] += source[places[j]]
+                _add_scattered(target, source, places, width)
 
 
 @kernel
@@ -110,11 +114,9 @@ def _gather(buckets: Buckets, bucket: int, work: Work) -> None:
         for state in range(states):
             source, target = work.values[start + state * work.kinds[number, 1] :], work.block[state * padded :]
             if kind == _CONTIGUOUS:
-                for j in range(width):
-                    target[j] += source[j]
+                _add(target, source, width)
             else:
-                for j in range(width):
-                    target[j] += source[places[j]]
+                _add_scattered(target, source, places, width)
 
 
 @inlined
@@ -127,10 +129,48 @@ def _next_block(buckets: Buckets, bucket: int, message: int, state: np.ndarray) 
         state[variable] = 0
 
 
+@inlined
+def _fold(work: Work, states: int, rows: int, is_maximised: bool) -> None:
+    """Put the block's maximum, or its ln Σ exp, over the states into `work.line`.
+
+    Each pass is a loop of its own, so that the processor overlaps the long polynomials of many rows.
+    """
+    tops, totals = work.line, work.summed
+    for row in range(rows):
+        store(tops, row, load(work.block, row))
+        store(totals, row, 1.0)
+    for state in range(1, states):
+        for row in range(rows):
+            top, other = load(tops, row), load(work.block, state * rows + row)
+            rises = top < other
+            store(tops, row, where(rises, other, top))
+            if not is_maximised:
+                ratio, total = exp64(where(rises, top - other, other - top)), load(totals, row)
+                store(totals, row, where(rises, total * ratio + 1.0, total + ratio))
+    for row in range(0 if is_maximised else rows):
+        store(tops, row, load(tops, row) + log64(load(totals, row)))
+
+
+@inlined
+def _add(target: np.ndarray, source: np.ndarray, count: int) -> None:
+    for row in range(count // LANES):
+        store(target, row, load(target, row) + load(source, row))
+    for j in range(count - count % LANES, count):
+        target[j] += source[j]
+
+
+@inlined
+def _add_scattered(target: np.ndarray, source: np.ndarray, places: np.ndarray, count: int) -> None:
+    for row in range(count // LANES):
+        store(target, row, load(target, row) + gathered(source, load(places, row)))
+    for j in range(count - count % LANES, count):
+        target[j] += source[places[j]]
+
+
 @kernel
-def upward(buckets: Buckets, work: Work, count: int, signal: np.ndarray) -> None:
-    """Compute the messages of the first `count` buckets."""
-    for bucket in range(count):
+def upward(buckets: Buckets, work: Work, first_bucket: int, last_bucket: int, signal: np.ndarray) -> None:
+    """Compute the messages of these buckets, less the last as in a range."""
+    for bucket in range(first_bucket, last_bucket):
         message, states, width, padded, blocks = _shape(buckets, bucket)
         rows = padded // LANES
         _open(buckets, bucket, work)
@@ -138,17 +178,7 @@ def upward(buckets: Buckets, work: Work, count: int, signal: np.ndarray) -> None
             if signal[STOP]:
                 return
             _gather(buckets, bucket, work)
-            for row in range(rows):
-                top = load(work.block, row)
-                for state in range(1, states):
-                    other = load(work.block, state * rows + row)
-                    top = where(top < other, other, top)
-                if not buckets.maximised[bucket]:
-                    total = convert(0.0, np.float64)
-                    for state in range(states):
-                        total += exp64(load(work.block, state * rows + row) - top)
-                    top += log64(total)
-                store(work.line, row, top)
+            _fold(work, states, rows, buckets.maximised[bucket])
             target = work.values[buckets.tables.offsets[message] + number * width :]
             for j in range(width):
                 target[j] = work.line[j]
@@ -160,6 +190,8 @@ def upward(buckets: Buckets, work: Work, count: int, signal: np.ndarray) -> None
 def downward(
     buckets: Buckets,
     work: Work,
+    first_bucket: int,
+    last_bucket: int,
     beliefs: np.ndarray,
     first_wanted: int,
     marginals: np.ndarray,
@@ -172,7 +204,7 @@ def downward(
     """
     tables = buckets.tables
     beliefs[tables.offsets[-2]] = 1.0
-    for bucket in range(len(buckets.variables) - 1, -1, -1):
+    for bucket in range(last_bucket - 1, first_bucket - 1, -1):
         message, states, width, padded, blocks = _shape(buckets, bucket)
         first, rows = buckets.input_starts[bucket], padded // LANES
         _open(buckets, bucket, work)
@@ -186,16 +218,14 @@ def downward(
             start = tables.offsets[message] + block * width
             sums, above = work.values[start:], beliefs[start:]
             for state in range(states):
-                joint, total = work.block[state * padded :], 0.0
+                joint = work.block[state * padded :]
                 for row in range(rows):
                     store(joint, row, load(above, row) * exp64(load(joint, row) - load(sums, row)))
                     store(work.summed, state * rows + row, load(work.summed, state * rows + row) + load(joint, row))
                 lanes = convert(0.0, np.float64)
                 for row in range(width // LANES):
                     lanes += load(joint, row)
-                store(work.line, 0, lanes)
-                for j in range(LANES if width >= LANES else 0):
-                    total += work.line[j]
+                total = lane_sum(lanes)
                 for j in range(width - width % LANES, width):
                     total += joint[j]
                 marginals[firsts[buckets.variables[bucket]] + state] += total
@@ -208,8 +238,7 @@ def downward(
                     if kind == _CONSTANT:
                         target[0] += total
                     elif kind == _CONTIGUOUS:
-                        for j in range(width):
-                            target[j] += joint[j]
+                        _add(target, joint, width)
                     else:
                         source = work.summed[state * padded :] if kind == _IN_BASE else joint
                         for j in range(width):
@@ -219,10 +248,10 @@ def downward(
 
 
 @kernel
-def decode(buckets: Buckets, work: Work, first_bucket: int, uniforms: np.ndarray) -> None:
+def decode(buckets: Buckets, work: Work, first_bucket: int, last_bucket: int, uniforms: np.ndarray) -> None:
     """After `upward`: fill `work.state` from the last bucket back, at its best if maximised and else at random."""
     tables, weights = buckets.tables, work.block
-    for bucket in range(len(buckets.variables) - 2, first_bucket - 1, -1):
+    for bucket in range(min(last_bucket, len(buckets.variables) - 1) - 1, first_bucket - 1, -1):
         variable = buckets.variables[bucket]
         states, best = buckets.sizes[variable], 0
         for state in range(states):

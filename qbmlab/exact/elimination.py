@@ -1,5 +1,7 @@
 """Exact inference on a product of tables: a plan, made once, and the questions that it answers."""
 
+import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 
@@ -13,6 +15,7 @@ from qbmlab.exact.buckets import Buckets, Work, decode, downward, upward
 from qbmlab.exact.factors import FREE, Factors, lay_out_scopes
 from qbmlab.exact.ordering import KEPT, MAXIMISED, OBSERVED, SUMMED, Order
 from qbmlab.exact.search import search
+from qbmlab.exact.segments import Segments
 
 MOST_ENTRIES = checks.MEMORY_LIMIT / 8
 _BLOCK = 2048
@@ -89,6 +92,8 @@ class Plan:
         is_max = np.zeros(count + 1, bool) if maximised is None else np.append(maximised, False)[variables]
         self.buckets = Buckets(sizes, tables, variables, is_max, input_starts, inputs, splits)
         self.entries = int(states @ np.diff(tables.offsets[messages]))
+        self._bounds = [0, count + 1]  # of the segments
+        self._shared = slice(0)
         self.nanoseconds = 3.0 * self.entries + 30.0 * len(lengths)
         fan_in = np.diff(input_starts)
         self.room = int((states * (widths + LANES)).max()), int((fan_in * widths).max()), int(fan_in.max())
@@ -102,6 +107,20 @@ class Plan:
     def num_bytes(self) -> int:
         """Of every table and its belief."""
         return 16 * int(self.buckets.tables.offsets[-1])
+
+    def keep_fewer_messages(self) -> None:
+        """Save memory, at the price of a second upward pass for all but `log_table`. `conditionals` no longer works."""
+        buckets, tables = self.buckets, self.buckets.tables
+        count = len(buckets.variables)
+        first = len(tables.offsets) - 1 - count
+        users = np.full(first + count, count)
+        users[buckets.inputs] = np.repeat(np.arange(count), np.diff(buckets.input_starts))
+        segments = Segments.smallest(np.diff(tables.offsets[first:]), users[first:])
+        start = tables.offsets[first]
+        offsets = np.concatenate([tables.offsets[:first], start + segments.offsets, [start + segments.total]])
+        self.buckets = buckets._replace(tables=tables._replace(offsets=offsets))
+        self._bounds = segments.bounds.tolist()
+        self._shared = slice(start, start + segments.shared)
 
     def log_table(self, logs: np.ndarray, observed: np.ndarray) -> np.ndarray:
         """ln of the total weight for each joint state of the kept variables; with none kept, [ln Z]."""
@@ -122,24 +141,29 @@ class Plan:
         observed = observed.copy()
         observed[self.buckets.variables[:-1]] = FREE
         work = self._upward(logs, observed)
-        decode(self.buckets, work, int(np.count_nonzero(~self.buckets.maximised[:-1])), np.empty(0))
-        return work.state[:-1]
+        chosen = work._replace(state=work.state.copy())
+        first_maximised = int(np.count_nonzero(~self.buckets.maximised[:-1]))
+        for first, last in self._back_down(work, self._run):
+            decode(self.buckets, chosen, max(first, first_maximised), last, np.empty(0))
+        return chosen.state[:-1]
 
     def sample(self, logs: np.ndarray, observed: np.ndarray, count: int, key: np.uint64) -> np.ndarray:
         """Independent exact samples, as rows of state numbers."""
         work = self._upward(logs, observed)
-        rows = np.empty((count, len(observed)), code_type(self.buckets.sizes))
+        rows = np.tile(work.state[:-1].astype(code_type(self.buckets.sizes)), (count, 1))
 
-        def task(first: int, last: int, signal: np.ndarray) -> None:
-            state = scratch(work.state.shape, np.int64)
-            state[:] = work.state
-            own = work._replace(state=state, block=scratch((int(self.buckets.sizes.max()),), np.float64))
-            _sample(
-                self.buckets, own, key, first, last, scratch(self.buckets.variables.shape, np.float64), rows, signal
+        def task(segment: tuple[int, int], first: int, last: int, signal: np.ndarray) -> None:
+            own = work._replace(
+                state=scratch(work.state.shape, np.int64), block=scratch((int(self.buckets.sizes.max()),), np.float64)
             )
+            uniforms = scratch(self.buckets.variables.shape, np.float64)
+            _sample(self.buckets, own, *segment, key, first, uniforms, rows[first:last], signal)
 
-        with Progress("Sampling", count) as progress:
-            run_blocks(task, count, count * 5.0 * len(self.buckets.tables.variables), progress)
+        with Progress("Sampling", count * (len(self._bounds) - 1)) as progress:
+            for segment in self._back_down(work, self._run):
+                run_blocks(
+                    functools.partial(task, segment), count, count * 5.0 * len(self.buckets.tables.variables), progress
+                )
         return rows
 
     def conditionals(self, logs: np.ndarray, observed: np.ndarray) -> Iterator[tuple[int, list[int], np.ndarray]]:
@@ -165,7 +189,7 @@ class Plan:
 
     def ascend(self, work: Work, signal: np.ndarray) -> None:
         """Compute every message, for the observed states in `work.state`."""
-        upward(self.buckets, work, len(self.buckets.variables), signal)
+        upward(self.buckets, work, 0, len(self.buckets.variables), signal)
 
     def descend(
         self,
@@ -181,9 +205,18 @@ class Plan:
         sizes = self.buckets.sizes
         firsts = np.cumsum(sizes) - sizes
         first_wanted = 0 if of_factors else len(self.buckets.tables.starts) - 1 - len(self.buckets.variables)
-        downward(self.buckets, work, beliefs, first_wanted, marginals, firsts, signal)
+        for first, last in self._back_down(work, lambda task: task(signal)):
+            beliefs[self._shared] = 0
+            downward(self.buckets, work, first, last, beliefs, first_wanted, marginals, firsts, signal)
         fixed = np.flatnonzero((observed != FREE) | (sizes[:-1] == 1))
         marginals[firsts[fixed] + work.state[fixed]] = 1
+
+    def _back_down(self, work: Work, run: Callable[[Callable[[np.ndarray], None]], None]) -> Iterator[tuple[int, int]]:
+        """After `ascend`: each segment's range of buckets, the last first, with its messages in place."""
+        for first, last in reversed(list(itertools.pairwise(self._bounds))):
+            if last < self._bounds[-1]:
+                run(functools.partial(upward, self.buckets, work, first, last))
+            yield first, last
 
     def _upward(self, logs: np.ndarray, observed: np.ndarray) -> Work:
         work = new_work([self], logs, observed)
@@ -233,18 +266,22 @@ def fill_uniforms(key: np.uint64, out: np.ndarray) -> None:
 def _sample(
     buckets: Buckets,
     work: Work,
+    first_bucket: int,
+    last_bucket: int,
     key: np.uint64,
-    first: int,
-    last: int,
+    first_row: int,
     uniforms: np.ndarray,
     rows: np.ndarray,
     signal: np.ndarray,
 ) -> None:
-    for row in range(first, last):
+    """Draw the variables of these buckets in each row, given those that it has."""
+    for row in range(len(rows)):
         if signal[STOP]:
             return
-        fill_uniforms(hashed(key, row), uniforms)
-        decode(buckets, work, np.int64(0), uniforms)
+        for variable in range(rows.shape[1]):
+            work.state[variable] = rows[row, variable]
+        fill_uniforms(hashed(key, first_row + row), uniforms[:last_bucket])
+        decode(buckets, work, first_bucket, last_bucket, uniforms)
         for variable in range(rows.shape[1]):
             rows[row, variable] = work.state[variable]
         signal[DONE] += 1

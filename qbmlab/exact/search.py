@@ -23,6 +23,7 @@ _NANOSECONDS_A_STEP, _NANOSECONDS_A_PASS = 6.0, 1e5
 _FIRST_SWEEPS, _GROWTH = 50, 4
 _FIRST_BETA, _HOT_BETA, _COLD_BETA = 5.0, 2.0, 20.0  # a short anneal only polishes, and a longer one starts afresh
 _LEAST_ANNEALS = 3  # before an order that is too dear is given up
+_NO_GAIN = 0.9
 _HOPELESS = 2.0**60
 
 
@@ -54,6 +55,7 @@ class _Best:
         self.order: Order | None = None
         self.entries = math.inf
         self.spent = 0.0  # in nanoseconds
+        self.budget_an_entry = _BUDGET_AN_ENTRY
         self._widest = widest
 
     def offer(self, bias: np.ndarray, *, is_rank: bool = True) -> None:
@@ -63,7 +65,7 @@ class _Best:
             self.order, self.entries = order, entries
 
     def affords(self, nanoseconds: float) -> bool:
-        return self.spent + nanoseconds < min(_BUDGET_AN_ENTRY * self.entries, _MOST_NANOSECONDS)
+        return self.spent + nanoseconds < min(self.budget_an_entry * min(self.entries, self._widest), _MOST_NANOSECONDS)
 
 
 def _anneal(best: _Best, most_entries: float) -> None:
@@ -84,6 +86,8 @@ def _anneal(best: _Best, most_entries: float) -> None:
             before = best.entries
             best.offer(np.where(roles == first_role, ranks, best.order.ranks(len(roles))))
             best.spent += sweeps * a_sweep + _NANOSECONDS_A_PASS
+            if best.entries > _NO_GAIN * before:
+                best.budget_an_entry /= _GROWTH
             # Two more gains like this one would have to bring it within the limit.
             if trial + 1 >= _LEAST_ANNEALS and best.entries / most_entries > (before / best.entries) ** 2:
                 return

@@ -19,8 +19,9 @@ from qbmlab.exact.elimination import Plan, code_type, new_work, roles_of
 from qbmlab.exact.factors import Factors
 from qbmlab.exact.ordering import MAXIMISED, OBSERVED, SUMMED, Order, eliminate
 from qbmlab.exact.search import search
+from qbmlab.exact.segments import Segments
 
-_REACH = 2.0**20  # annealing has gained a factor of 2¹⁶ on genetic linkage
+REACH = 2.0**20  # annealing has gained a factor of 2¹⁶ on genetic linkage
 _BYTES_AN_ENTRY = 16  # of a message and its belief
 _SHARE_FOR_TABLES = 0.8  # of `max_memory`
 _CACHE_BYTES = 2**22
@@ -62,21 +63,25 @@ def sliced_plan(
     kept: Sequence[int] = (),
     maximised: Sequence[int] = (),
     limits: Limits,
+    reach: float = REACH,
 ) -> "SlicedPlan":
-    """A plan for any evidence on the variables that `observed` has.
+    """A plan for any evidence on the variables that `observed` has. `reach` is that of `search`.
 
     Raises:
         TooWideError: None was found within the `limits`.
     """
     roles = roles_of(factors, observed, kept, maximised)
-    order, entries = search(factors, roles, limits.max_operations, reach=_REACH)
+    order, entries = search(factors, roles, limits.max_operations, reach=reach)
     if order is None or entries > limits.max_operations:
         needed = "far more operations" if order is None else f"{entries:.1e} operations"
         raise TooWideError(f"it would need {needed}, and max_operations is {limits.max_operations:.2g}")
     sliced: list[int] = []
     if entries > _WORTH_TWO_THREADS or entries * _BYTES_AN_ENTRY > limits.most_bytes:
         order, sliced = _sliced(factors, roles, order, limits)
-    return SlicedPlan(Plan.of(factors, order, roles, kept), np.array(sliced, int), limits.most_bytes)
+    plan = Plan.of(factors, order, roles, kept)
+    if plan.num_bytes * min(len(sliced) + 1, 2) > limits.most_bytes:
+        plan.keep_fewer_messages()
+    return SlicedPlan(plan, np.array(sliced, int), limits.most_bytes)
 
 
 def _sliced(factors: Factors, roles: np.ndarray, order: Order, limits: Limits) -> tuple[Order, list[int]]:
@@ -87,11 +92,13 @@ def _sliced(factors: Factors, roles: np.ndarray, order: Order, limits: Limits) -
     while True:
         now = _Costs.of(order, factors.sizes)
         variable, dearer = now.best_slice(factors.sizes, roles == sliceable)
-        must = now.num_bytes > limits.most_bytes
+        fits = 2 * now.num_bytes < limits.most_bytes  # on two threads
+        least_bytes = now.num_bytes if fits else _least_bytes(order, factors.sizes)
+        must = least_bytes > limits.most_bytes
         if must and count * now.entries * dearer > limits.max_operations:
             most = f"max_operations={limits.max_operations:.2g}"
             raise TooWideError(f"within max_memory={limits.max_memory:.3g} it would need more than {most}")
-        has_one_thread = count == 1 or 2 * now.num_bytes > limits.most_bytes
+        has_one_thread = count == 1 or 2 * least_bytes > limits.most_bytes
         is_for_threads = has_one_thread and dearer < _DEAREST_FOR_THREADS
         is_for_cache = now.num_bytes > _CACHE_BYTES and dearer < _DEAREST_FOR_CACHE
         if not (must or is_for_threads or is_for_cache):
@@ -105,6 +112,25 @@ def _sliced(factors: Factors, roles: np.ndarray, order: Order, limits: Limits) -
             order = eliminate(factors, roles, order.ranks(len(roles)), True, math.inf)[0]
 
 
+def _messages(order: Order, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The bucket of each of the order's neighbours, and the entries of each bucket's message."""
+    owners = np.repeat(np.arange(len(order.variables)), np.diff(order.starts))
+    return owners, np.exp(np.bincount(owners, np.log(sizes[order.neighbours]), len(order.variables))).round()
+
+
+def _least_bytes(order: Order, sizes: np.ndarray) -> float:
+    """Of one slice that keeps fewer messages."""
+    count = len(order.variables)
+    if not count:
+        return 0.0
+    owners, messages = _messages(order, sizes)
+    rank = np.full(len(sizes), count)
+    rank[order.variables] = np.arange(count)
+    users = np.full(count, count)
+    np.minimum.at(users, owners, rank[order.neighbours])
+    return _BYTES_AN_ENTRY * Segments.smallest(messages, users).total
+
+
 class _Costs(NamedTuple):
     """Of one slice, and for each variable the part of that in tables which have it."""
 
@@ -115,8 +141,7 @@ class _Costs(NamedTuple):
 
     @classmethod
     def of(cls, order: Order, sizes: np.ndarray) -> "_Costs":
-        owners = np.repeat(np.arange(len(order.variables)), np.diff(order.starts))
-        messages = np.exp(np.bincount(owners, np.log(sizes[order.neighbours]), len(order.variables)))
+        owners, messages = _messages(order, sizes)
         entries = messages * sizes[order.variables]
         entries_with = np.bincount(order.neighbours, entries[owners], len(sizes)).astype(float)
         entries_with[order.variables] += entries

@@ -8,7 +8,7 @@ import numpy as np
 from qbmlab.core.logs import log_sum
 from qbmlab.exact.factors import FREE, Factors
 from qbmlab.exact.pruning import Restricted, pruned
-from qbmlab.exact.slicing import Limits, SlicedPlan, TooWideError, sliced_plan
+from qbmlab.exact.slicing import REACH, Limits, SlicedPlan, TooWideError, sliced_plan
 
 # By the shape of the question. A refusal is kept too, since its search was the longest.
 Plans = dict[Hashable, SlicedPlan | str]
@@ -37,7 +37,7 @@ class Exact:
         self._observed = observed
         has_zero = bool(factors.logs.min(initial=0) == -math.inf)
         small = limits._replace(max_operations=min(limits.max_operations, _MOST_UNPRUNED))
-        plan = self._plan_within(small if has_zero else limits)
+        plan = self._plan_within(small, reach=1) if has_zero else self._plan_within(limits)
         if has_zero and isinstance(plan, str):
             self._restricted = pruned(factors, observed)
             self._factors = self._restricted.factors
@@ -47,15 +47,20 @@ class Exact:
             raise TooWideError(plan)
         self._plan = plan
 
-    def _plan_within(self, limits: Limits) -> SlicedPlan | str:
+    def _plan_within(self, limits: Limits, reach: float = REACH) -> SlicedPlan | str:
         """Or why there is none."""
         sizes, scopes, _ = self._factors
         shape = (array.tobytes() for array in (self._observed == FREE, sizes, scopes.starts, scopes.variables))
-        key = *shape, self._kept, self._maximised, limits
+        key = *shape, self._kept, self._maximised, limits, reach
         if (plan := self._plans.get(key)) is None:
             try:
                 plan = sliced_plan(
-                    self._factors, self._observed, kept=self._kept, maximised=self._maximised, limits=limits
+                    self._factors,
+                    self._observed,
+                    kept=self._kept,
+                    maximised=self._maximised,
+                    limits=limits,
+                    reach=reach,
                 )
             except TooWideError as error:
                 plan = str(error)

@@ -1,5 +1,6 @@
 """Every variable's marginal, each made into a Distribution only when it is asked for."""
 
+import itertools
 from collections.abc import Hashable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
@@ -25,9 +26,13 @@ class Marginals(Mapping[Hashable, Distribution]):
     """A mapping from variable to Distribution."""
 
     def __init__(self, states: States, probabilities: np.ndarray, num_samples: np.ndarray | None = None) -> None:
-        self._states, self._probabilities, self._num_samples = states, probabilities, num_samples
+        self._states = states
+        self._probabilities = probabilities
+        self._logs = log_of(probabilities)
+        self._num_samples = num_samples
         self.variables = tuple(states)
-        self._index, self._starts = index_of(self.variables), np.cumsum([0, *map(len, states.values())])
+        self._index = index_of(self.variables)
+        self._starts = [0, *itertools.accumulate(map(len, states.values()))]
 
     @classmethod
     def counted(cls, states: States, rows: np.ndarray, counts: np.ndarray, certain: np.ndarray) -> "Marginals":
@@ -42,7 +47,7 @@ class Marginals(Mapping[Hashable, Distribution]):
                 f"unknown variable {variable!r}; the variables are {checks.listing(self._index)}"
             )
         k = self._index[variable]
-        logs = log_of(self._probabilities[self._starts[k] : self._starts[k + 1]])
+        logs = self._logs[self._starts[k] : self._starts[k + 1]]
         count = None if self._num_samples is None else float(self._num_samples[k]) or None
         return from_outcomes(Outcomes({variable: self._states[variable]}, logs, None, count))
 

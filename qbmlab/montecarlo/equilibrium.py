@@ -27,7 +27,8 @@ _PILOT_SWEEPS, _MOST_PILOTS = 6, 6  # to space a new ladder
 # From these spacings on, each kind of cluster move gets this much time for each unit spent on single sites.
 _SLOW, _FIRST_SHARE = 4, 0.25
 _VERY_SLOW, _FULL_SHARE = 64, 2.0
-_STUCK = 16  # the spacing at which a population changes to its strongest sweeps
+# At this spacing and autocorrelation time, a population changes to its strongest sweeps.
+_STUCK, _FAR_FROM_SETTLED = 256, 4 * SETTLED
 _AMPLE_SEARCH = 2**27  # spin updates
 _DEFAULT_OPERATIONS, _LEAST_DEFAULT_SWEEPS = 1e11, 50_000  # counted, so that giving up does not depend on the machine
 
@@ -197,8 +198,10 @@ class Chains:
 
     def _add_remedies(self, progress: Progress) -> None:
         self._is_eased = False
-        if self.spacing >= _STUCK and self.population.strengthen():
+        cost = self.population.cost
+        if self.spacing >= _STUCK and self.time > _FAR_FROM_SETTLED and self.population.strengthen():
             self.spacing = 1
+            self._work = math.ceil(self._work * cost / self.population.cost)  # in the new sweeps
         if self.spacing >= _SLOW and self._valleys is not None:
             self._valleys.allow_cluster_moves(_FULL_SHARE if self.spacing >= _VERY_SLOW else _FIRST_SHARE)
         # A walker needs about rungs² sweeps to cross a ladder. Until a round is that long, swaps would only delay it.

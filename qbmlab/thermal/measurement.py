@@ -79,7 +79,8 @@ class Measurement(Generic[Sums]):
         self.spins: list[np.ndarray] = []
         self.kinks: Any = 0.0
         spacing = self._spacing(chains)
-        if chains.settled_round is not None and spacing == chains.spacing:
+        is_for_log_z = self._goal == "log_z"  # which has no slow average to wait for
+        if chains.settled_round is not None and (spacing == chains.spacing or is_for_log_z):
             self._add(tally, chains.settled_round)
         chains.settled_round = None
 
@@ -87,7 +88,8 @@ class Measurement(Generic[Sums]):
             min(_MOST_OBSERVED_AT_ONCE // len(chains.ladder), _MOST_SPINS_AT_ONCE // chains.population.shape[1])
             // CHAINS
         )
-        wanted = ROUND * int(np.clip(chains.spacing // spacing, 1, _MOST_LOOKS_A_DRAW))
+        looks = int(np.clip(chains.spacing // spacing, 1, _MOST_LOOKS_A_DRAW))
+        wanted = ROUND if is_for_log_z and tally.num_draws else ROUND * looks
         with Progress("Measuring") as progress:
             while not tally.num_draws or self._effort.precision or not chains.is_spent:
                 if tally.num_draws >= wanted:

@@ -20,9 +20,9 @@ from qbmlab.thermal.tallies import Bridges
 
 _ADVICE = "Raise max_sweeps in sampler_options, or give more evidence"
 _QUENCH = np.geomspace(1, 8, 48)  # β
-_PENALTIES = np.append(np.linspace(0, 10, 40), np.geomspace(10, 1e4, 100))  # of a zero
-_SWEEPS_A_PENALTY = 4
-_AMPLE_PENALTY = 10
+_PENALTIES = np.append(np.linspace(0, 10, 40), np.geomspace(12, 1e4, 30))  # of a zero
+_SWEEPS_A_PENALTY = 8
+_ATTEMPTS_BY_SITES, _ATTEMPTS_BY_BLOCKS = 12, 6
 
 
 def draw_states(factors: Factors, count: int, rng: np.random.Generator, max_sweeps: int | None) -> np.ndarray:
@@ -69,22 +69,25 @@ def _started(factors: Factors, rng: np.random.Generator) -> FactorPopulation:
     population = FactorPopulation(factors, CHAINS, rng)
     with Progress("Looking for likely states") as progress:
         if factors.has_zero.any():
-            while not _found_support(population, rng, progress):
-                if not population.strengthen():
-                    raise ConvergenceError(
-                        "Gibbs sampling could not find states of positive probability; the evidence may be impossible"
-                    )
+            _find_support(population, rng, progress)
         follow(population, Path(_QUENCH, _QUENCH), stream_key(rng), progress, walkers=np.arange(CHAINS // 2))
     return population
 
 
-def _found_support(population: FactorPopulation, rng: np.random.Generator, progress: Progress) -> bool:
-    """Whether every walker came to a state of positive weight, as the zeros were made gradually dearer."""
-    some_sweeps = Path(np.ones(_SWEEPS_A_PENALTY), np.ones(_SWEEPS_A_PENALTY))
-    for penalty in _PENALTIES:
-        population.set_penalty(penalty)
-        follow(population, some_sweeps, stream_key(rng), progress)
-        if penalty >= _AMPLE_PENALTY and np.isfinite(population.factors.log_weights(population.states)).all():
-            population.set_penalty(population.full_penalty)
-            return True
-    return False
+def _find_support(population: FactorPopulation, rng: np.random.Generator, progress: Progress) -> None:
+    """Bring every walker to a state of positive weight by making the zeros gradually dearer, again if it is trapped."""
+    trapped = np.arange(CHAINS)
+    sweeps = np.ones(_SWEEPS_A_PENALTY)
+    for attempt in range(_ATTEMPTS_BY_SITES + _ATTEMPTS_BY_BLOCKS):
+        if attempt == _ATTEMPTS_BY_SITES:
+            population.strengthen()
+            sweeps = np.ones(1)
+        for penalty in (*_PENALTIES, population.full_penalty):
+            population.set_penalty(penalty)
+            follow(population, Path(sweeps, sweeps), stream_key(rng), progress, walkers=trapped)
+        trapped = np.flatnonzero(np.isinf(population.factors.log_weights(population.states)))
+        if not len(trapped):
+            return
+    raise ConvergenceError(
+        "Gibbs sampling could not find states of positive probability; the evidence may be impossible"
+    )

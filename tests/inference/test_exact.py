@@ -1,4 +1,6 @@
+import contextlib
 import itertools
+import tracemalloc
 
 import dimod
 import networkx as nx
@@ -7,16 +9,36 @@ import pandas as pd
 import pytest
 import scipy.stats
 from hypothesis import assume, given, settings
+from hypothesis import strategies as st
 
 import qbmlab as ql
 from tests.inference.networks import SPRINKLER, cases, joint, summed_to
 from tests.oracles import FOUR, glass, grid_log_z, models
 
 
+@contextlib.contextmanager
+def as_if_wide():
+    """Prune, anneal the order, slice and keep fewer messages, however small the network."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("qbmlab.inference.exact._MOST_UNPRUNED", 1)
+        patch.setattr("qbmlab.exact.search._BUDGET_AN_ENTRY", 1e4)
+        patch.setattr("qbmlab.exact.search._MOST_NANOSECONDS", 1e6)
+        patch.setattr("qbmlab.exact.slicing._WORTH_TWO_THREADS", 0)
+        patch.setattr("qbmlab.exact.slicing._CACHE_BYTES", 100)
+        patch.setattr("qbmlab.exact.slicing._DEAREST_FOR_CACHE", 5)
+        patch.setattr("qbmlab.exact.elimination.Plan.num_bytes", 2**40)
+        yield
+
+
+@pytest.mark.parametrize("manner", [contextlib.nullcontext, as_if_wide])
 @settings(max_examples=300)
-@given(cases())
-def test_every_query_agrees_with_enumeration(case):
-    net, evidence, table, asked = case
+@given(case=cases())
+def test_every_query_agrees_with_enumeration(manner, case):
+    with manner():
+        agrees_with_enumeration(*case)
+
+
+def agrees_with_enumeration(net, evidence, table, asked):
     if not table.any():
         for call in (net.log_z, net.marginals, net.map, lambda e: net.query(asked, e), lambda e: net.sample(1, e)):
             with pytest.raises(ValueError, match="impossible"):
@@ -34,17 +56,19 @@ def test_every_query_agrees_with_enumeration(case):
     assert marginal[tuple(net.states[v].index(best[v]) for v in asked)] == pytest.approx(marginal.max())
 
 
-@given(cases())
-def test_exact_samples_follow_the_joint(case):
+@pytest.mark.parametrize("manner", [contextlib.nullcontext, as_if_wide])
+@given(case=cases())
+def test_exact_samples_follow_the_joint(manner, case):
     net, evidence, table, _ = case
     assume(table.any())
-    frame = net.sample(4000, evidence, seed=0)
+    with manner():
+        frame = net.sample(4000, evidence, seed=0)
     codes = [frame[v].map({s: k for k, s in enumerate(states)}) for v, states in net.states.items()]
     drawn = np.ravel_multi_index(codes, table.shape)
     assert table.ravel()[drawn].all()
     # Spreading each draw over its own slice of the cumulative distribution makes it uniform.
     law = table.ravel() / table.sum()
-    spread = np.cumsum(law)[drawn] - law[drawn] * np.random.default_rng(0).random(len(drawn))
+    spread = np.cumsum(law)[drawn] - law[drawn] * np.random.default_rng(1).random(len(drawn))
     assert scipy.stats.kstest(spread, "uniform").pvalue > 1e-4
 
 
@@ -117,8 +141,45 @@ def test_a_shuffled_lattice_gets_a_good_order_which_is_then_reused(monkeypatch):
     net = ql.MarkovNetwork(dict.fromkeys(nodes, 2), [(edge, [2, 1, 1, 2]) for edge in grid.edges])
     first = net.log_z({(0, 0): 0})
     assert next(iter(net._plans.values())).entries < 2**19 * len(grid) / 2
-    monkeypatch.setattr("qbmlab.exact.elimination.search", None)
+    monkeypatch.setattr("qbmlab.exact.slicing.search", None)
     assert net.log_z({(0, 0): 1}) == pytest.approx(first)
+
+
+def test_less_memory_gives_the_same_answers_within_it():
+    bqm = glass(nx.grid_2d_graph(16, 16))
+    net = ql.MarkovNetwork.from_bqm(bqm)
+    ample = net.marginals().to_frame()["probability"]
+    tracemalloc.start()
+    tight = net.marginals(method="exact", max_memory=2e7)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2e7 and np.allclose(tight.to_frame()["probability"], ample, rtol=1e-10)
+    assert net.map(max_memory=2e7) == net.map()
+    with pytest.raises(ql.TooLargeError, match="within max_memory=100 "):
+        net.log_z(method="exact", max_memory=100)
+
+
+@given(cases(), st.integers(0, 1000))
+def test_soft_evidence_is_one_more_factor(case, seed):
+    net, evidence, table, asked = case
+    rng = np.random.default_rng(seed)
+    soft = {v: rng.integers(3, size=len(net.states[v])) / 2 for v in asked if v not in evidence}
+    table = table * joint(net.states, [([v], weights) for v, weights in soft.items()])
+    evidence = evidence | {v: dict(zip(net.states[v][::-1], soft[v][::-1], strict=True)) for v in soft}
+    if not table.any():
+        with pytest.raises(ql.ImpossibleEvidenceError):
+            net.marginals(evidence)
+        return
+    assert net.log_z(evidence) == pytest.approx(np.log(table.sum()), abs=1e-12)
+    assert np.allclose(net.query(asked, evidence).to_array(), summed_to(asked, net, table) / table.sum())
+
+
+def test_a_number_or_truth_value_finds_the_state_that_spells_it():
+    net = ql.MarkovNetwork({"a": ["0", "1"], "b": ["TRUE", "FALSE"], "c": ["True", "true"], "d": ["1", 1]})
+    assert net.map({"a": 1, "b": False, "d": 1}, variables=["a", "b", "d"]) == {"a": "1", "b": "FALSE", "d": 1}
+    assert net.map({"a": np.float64(1), "b": np.True_}, variables=["a", "b"]) == {"a": "1", "b": "TRUE"}
+    with pytest.raises(ValueError, match="no state True"):
+        net.map({"c": True})
 
 
 TWO = {"a": 2, "b": 2}
@@ -130,6 +191,9 @@ TWO = {"a": 2, "b": 2}
         (lambda: SPRINKLER.query(["snow"]), "'snow'.*'rain', 'sprinkler', 'wet'"),
         (lambda: SPRINKLER.marginals()["snow"], "'snow'.*'rain'"),
         (lambda: SPRINKLER.marginals({"wet": "Yes"}), "'Yes'.*'no', 'yes'"),
+        (lambda: SPRINKLER.marginals({"wet": {"yes": 1}}), "likelihood for each of 'no', 'yes'"),
+        (lambda: SPRINKLER.marginals({"wet": {"no": -1, "yes": 1}}), "soft evidence on 'wet'.*non-negative"),
+        (lambda: SPRINKLER.marginals({"wet": {"no": 0, "yes": 0}}), "impossible.*soft evidence on 'wet'"),
         (lambda: SPRINKLER.log_weight({"wet": "no"}), "lacks 'rain'"),
         (lambda: SPRINKLER.map(method="bp"), "'exact', 'gibbs'"),
         (lambda: ql.MarkovNetwork(dict.fromkeys(range(20), 5)).query(range(20)), "GiB.*fewer variables"),

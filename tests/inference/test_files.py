@@ -52,10 +52,12 @@ def same_factors(first, second):
         ("Pedigree_12", None),
         ("Promedus_24", -14.051126),
         ("Segmentation_11", -56.036789),
+        ("linkage_11", -168.952133),  # toulbar2's optimum
+        *((f"linkage_{number}", None) for number in (16, 19, 20, 22)),
     ],
 )
 def test_the_published_answers(reference, name, best):
-    path = reference / "uai" / f"{name}.uai"
+    [path] = reference.glob(f"*/{name}.uai")
     net, evidence = ql.read_network(path), ql.read_evidence(f"{path}.evid")
     assert float(f"{net.log_z(evidence) / np.log(10):.6g}") == float(Path(f"{path}.PR").read_text().split()[1])
     found = [number for d in net.marginals(evidence).values() for number in (d.num_states, *d.to_array())]
@@ -64,6 +66,12 @@ def test_the_published_answers(reference, name, best):
     )
     if best is not None:
         assert net.log_weight(net.map(evidence)) == pytest.approx(best, abs=6e-7)
+
+
+def test_linkage_15_whose_published_answers_do_not_fit_its_file(reference):
+    """The published log10 Z is −76.6058. This one is also that of NumPy's einsum on the file's own numbers."""
+    net = ql.read_network(reference / "linkage/linkage_15.uai")
+    assert net.log_z(max_memory=4e9) / np.log(10) == pytest.approx(-73.872907, abs=1e-6)
 
 
 @pytest.mark.parametrize("name", ["asia", "alarm", "child", "hepar2"])

@@ -3,9 +3,11 @@ import neal
 import networkx as nx
 import numpy as np
 import pytest
+import scipy.special
 from hypothesis import assume, given
 
 import qbmlab as ql
+from tests.inference import families
 from tests.inference.networks import SPRINKLER, cases, summed_to
 from tests.oracles import FOUR, glass
 
@@ -136,3 +138,45 @@ def test_tempering_weighs_the_valleys_of_a_network_that_is_no_ising_model():
     factors = [(edge, 1 + 0.6 * np.eye(3)) for edge in nx.complete_graph(14).edges] + [([k], lean) for k in range(14)]
     net = ql.MarkovNetwork(dict.fromkeys(range(14), 3), factors).at(1.5)
     assert np.abs(deviations(net.marginals(method="gibbs", num_reads=1000, seed=0), net.marginals())).max() < 4
+
+
+@pytest.mark.parametrize("family", families.FAMILIES.values())
+def test_hard_networks_are_within_their_errors(family):
+    assert np.abs(families.misses(family, 100)).max() < 4
+
+
+@pytest.mark.parametrize("family", [families.parted_by_zeros, families.first_order])
+def test_errors_cover_and_are_not_wide(family):
+    misses = np.array([families.misses(family, seed) for seed in range(200, 230)])
+    assert 0.65 < misses[:, 0].std() < 1.4 and np.mean(np.abs(misses) < 2) > 0.88
+
+
+@given(cases())
+def test_a_sampled_ln_z_agrees_with_enumeration(case):
+    net, evidence, table, _ = case
+    assume(table.any())
+    found = net.log_z(evidence, method="gibbs", seed=0)
+    assert abs(found - np.log(table.sum())) <= 5 * found.error + 1e-6
+
+
+def test_a_wide_networks_ln_z_is_sampled_by_default():
+    """A ferromagnet on the complete graph needs only the number of variables in each state."""
+    size, tie = 40, 1.05
+    net = ql.MarkovNetwork(
+        dict.fromkeys(range(size), 3), [(e, tie ** np.eye(3)) for e in nx.complete_graph(size).edges]
+    )
+    counts = np.array([(a, b, size - a - b) for a in range(size + 1) for b in range(size + 1 - a)])
+    ways = scipy.special.gammaln(size + 1) - scipy.special.gammaln(counts + 1).sum(axis=1)
+    exact = scipy.special.logsumexp(ways + np.log(tie) * (counts * (counts - 1) / 2).sum(axis=1))
+    found = net.log_z(precision=0.01, seed=0)
+    assert abs(found - exact) < 4 * found.error < 0.041
+    with pytest.raises(ql.TooLargeError, match="method='search'"):
+        net.map()
+    assert len(set(net.map(method="search", seed=0).values())) == 1
+
+
+@pytest.mark.parametrize("zeros", [False, True])
+def test_a_search_too_short_for_elimination_finds_the_likeliest_state(zeros):
+    net = potts(nx.grid_2d_graph(12, 12), 3, 1.0, zeros)
+    found = net.map({(0, 0): 1}, method="search", sampler_options={"num_sweeps": 600}, seed=0)
+    assert found[0, 0] == 1 and net.log_weight(found) == pytest.approx(net.log_weight(net.map({(0, 0): 1})))

@@ -26,7 +26,9 @@ class Sites(NamedTuple):
             np.unique(factors.scopes.variables * num_tables + factors.owners), max(num_tables, 1)
         )
         starts = owners.searchsorted(np.arange(len(factors.sizes) + 1))
-        return cls(np.flatnonzero(factors.sizes > 1), starts, tables, factors.sizes, factors.scopes)
+        # Next in number are often neighbours, and the processor can overlap only updates that are not.
+        free = np.flatnonzero(factors.sizes > 1)
+        return cls(np.append(free[::2], free[1::2]), starts, tables, factors.sizes, factors.scopes)
 
     @property
     def cost(self) -> float:
@@ -44,18 +46,22 @@ def lane_logs(logs: np.ndarray) -> np.ndarray:
 
 
 @inlined
-def _entries(scopes: Scopes, logs: np.ndarray, table: int, places: Lanes) -> Lanes:
-    own = logs[np.uint64(scopes.offsets[table]) :]
-    if scopes.offsets[table + 1] - scopes.offsets[table] <= LANES:
-        return shuffled(load(own, 0), places)  # the whole table is in one register
-    return gathered(own, places)
+def _table(scopes: Scopes, logs: np.ndarray, table: int) -> tuple[np.ndarray, bool]:
+    """Its entries, and whether one register holds them all."""
+    start, end = scopes.offsets[np.uint64(table)], scopes.offsets[np.uint64(table + 1)]
+    return logs[np.uint64(start) :], end - start <= LANES
+
+
+@inlined
+def _entries(own: np.ndarray, is_small: bool, places: Lanes) -> Lanes:
+    return shuffled(load(own, 0), places) if is_small else gathered(own, places)
 
 
 @inlined
 def _places(scopes: Scopes, table: int, states: np.ndarray, left_out: int) -> tuple[Lanes, int]:
     """Of the walkers' entries, with one variable at its first state; and that variable's stride."""
     places, stride = convert(0, np.int32), 0
-    for slot in range(np.uint64(scopes.starts[table]), np.uint64(scopes.starts[table + 1])):
+    for slot in range(np.uint64(scopes.starts[np.uint64(table)]), np.uint64(scopes.starts[np.uint64(table + 1)])):
         if scopes.variables[slot] == left_out:
             stride += scopes.strides[slot]
         else:
@@ -77,14 +83,15 @@ def sweep_sites(
     fill_uniform(random_state, uniforms)
     beta = convert(load(betas, 0), np.float32)
     for site in range(len(sites.variables)):
-        variable = sites.variables[site]
+        variable = np.uint64(sites.variables[site])
         size = sites.sizes[variable]
         for state in range(size):
             store(weights, state, 0.0)
-        for table in sites.tables[sites.starts[variable] : sites.starts[variable + 1]]:
-            places, stride = _places(sites.scopes, np.uint64(table), states, variable)
+        for table in sites.tables[sites.starts[variable] : sites.starts[variable + np.uint64(1)]]:
+            places, stride = _places(sites.scopes, table, states, np.int64(variable))
+            own, is_small = _table(sites.scopes, logs, table)
             for state in range(size):
-                store(weights, state, load(weights, state) + _entries(sites.scopes, logs, table, places))
+                store(weights, state, load(weights, state) + _entries(own, is_small, places))
                 places += stride
         top = load(weights, 0)
         for state in range(1, size):
@@ -104,5 +111,6 @@ def weigh(scopes: Scopes, logs: np.ndarray, states: np.ndarray, energies: np.nda
     """Each walker's −ln(weight)."""
     total = convert(0.0, np.float64)
     for table in range(len(scopes.starts) - 1):
-        total -= convert(_entries(scopes, logs, table, _places(scopes, table, states, -1)[0]), np.float64)
+        own, is_small = _table(scopes, logs, table)
+        total -= convert(_entries(own, is_small, _places(scopes, table, states, -1)[0]), np.float64)
     store(energies, 0, total)

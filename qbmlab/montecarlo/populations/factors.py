@@ -23,7 +23,7 @@ from qbmlab.montecarlo.noise import seed_lanes
 from qbmlab.montecarlo.populations.base import Path, Replicas, copy_state, reweigh_by_energy
 
 _WIDEST = 16  # entries of a block's messages
-_SITE_SWEEPS_A_BLOCK = 8
+_SITE_SWEEPS_A_BLOCK = 64  # which still cost less than the blocks
 _NEVER = 25.0  # nats by which all the impossible states together are rarer than any possible one
 
 
@@ -149,9 +149,9 @@ def _redraw_block(stacked: _StackedBuckets, plan: int, work: Work, uniforms: np.
     buckets = Buckets(stacked.sizes, tables, variables, stacked.maximised, input_starts, inputs, splits)
     for variable in variables:
         work.state[variable] = 0
-    upward(buckets, work, len(variables) - 1, signal)
+    upward(buckets, work, np.int64(0), len(variables) - 1, signal)
     if not signal[STOP]:
-        decode(buckets, work, np.int64(0), uniforms)
+        decode(buckets, work, np.int64(0), len(variables) - 1, uniforms)
 
 
 class _Blocks(NamedTuple):
