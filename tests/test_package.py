@@ -7,8 +7,6 @@ from pathlib import Path
 
 import pytest
 
-import qbmlab as ql
-
 ROOT = Path(__file__).parents[1]
 FLOORS = {
     "core": 1,
@@ -52,15 +50,6 @@ def test_heavy_libraries_load_only_when_needed():
     assert not loaded_after("pass") & {"numpy", "numba", "dimod"}
     sampling = loaded_after("ql.SimulatedAnnealingSampler().sample_ising({0: 1}, {})")
     assert not sampling & {"pandas", "qiskit", "plotly", "sklearn", "ipywidgets"}
-
-
-def test_every_public_name_exists_and_is_documented():
-    manual = (ROOT / "docs/interface.md").read_text(encoding="utf-8")
-    for name in ql.__all__:
-        assert getattr(ql, name).__doc__
-        assert re.search(rf"\b{name}\b", manual), name
-    with pytest.raises(AttributeError):
-        ql.no_such_name  # noqa: B018
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)

@@ -12,7 +12,8 @@ _SLOWEST_PEER = 0.35  # seconds; a peer that took longer is spared the next size
 # These hold or name things, and do no work of their own.
 _ERRORS = {"ConvergenceError", "ImpossibleEvidenceError", "TooLargeError"}
 _IDLE = {*_ERRORS, "Estimate", "Instance", "Neal", "OhmicBath", "threads", "plot", "panels"}
-_IDLE |= {"panels.Answer", "panels.Menu", "panels.Panel", "panels.Slider"}
+_IDLE |= {"Anneal", "Choice", "Gradient", "LearnedState", "Marginals", "Scaling", "Sticker", "Temperature"}
+_IDLE |= {"Thermalization", "panels.Answer", "panels.Menu", "panels.Panel", "panels.Slider"}
 
 
 def survey(pattern=""):

@@ -13,7 +13,22 @@ _TINY = 1e-30
 
 @dataclass(frozen=True, kw_only=True)
 class OhmicBath:
-    """An Ohmic bath on each qubit's Z, with S(ω) = 2π η ω e^(−|ω|/ω_c) / (1 − e^(−ħω/kT))."""
+    """An Ohmic bath on each qubit's Z, with S(ω) = 2π η ω e^(−|ω|/ω_c) / (1 − e^(−ħω/kT)).
+
+    Args:
+        temperature_mk: T, in millikelvin.
+        eta: The strength η of the coupling, which has no unit.
+        cutoff_ghz: ω_c / 2π.
+
+    Example:
+        >>> import qbmlab as ql
+        >>> bath = ql.OhmicBath(temperature_mk=16)
+        >>> round(bath.noise, 2)  # in 1/ns
+        0.13
+
+    References:
+        Albash, Boixo, Lidar and Zanardi, New J. Phys. 14, 123016 (2012).
+    """
 
     temperature_mk: float = 16.0
     eta: float = 1e-2

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from qbmlab.annealing.eigen import Follower
+from qbmlab.annealing.eigen import SubspaceIteration
 from qbmlab.annealing.protocol import with_gain
-from qbmlab.annealing.spectrum import Path
+from qbmlab.annealing.spectrum import AnnealPath
 from qbmlab.core.checks import ConvergenceError
 from qbmlab.core.lane_math import cos_sin
 from qbmlab.core.lanes import LANES, aligned, kernel, load, permuted, store
@@ -25,7 +25,7 @@ _STEPS_AT_ONCE, _MOST_NANOSECONDS = 20_000, 2e12
 class Closed:
     """From the basis state numbered `initial`, or else from the ground state."""
 
-    def __init__(self, path: Path, time_ns: float, initial: int | None) -> None:
+    def __init__(self, path: AnnealPath, time_ns: float, initial: int | None) -> None:
         self.path = path
         self.time_ns = time_ns
         self._initial = initial
@@ -88,7 +88,7 @@ class Closed:
         elif timeline.b[0] == 0:
             flat[0] = size**-0.5
         else:
-            follower = Follower(self.path.energies_at(timeline.gain[0]), 1)
+            follower = SubspaceIteration(self.path.energies_at(timeline.gain[0]), 1)
             flat[0] = follower.solve(float(self.path.polar(0.0)[1]))[1][:, 0]
         yield flat[0] + 1j * flat[1]
         for start, end in itertools.pairwise(np.interp(grid, timeline.u, self._clock)):

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from qbmlab.annealing.spectrum import Frame, Path, Point, Spectrum, frame_of, spins_in
+from qbmlab.annealing.spectrum import AnnealPath, Frame, Point, Spectrum, frame_of, spins_in
 from qbmlab.core import checks
 from qbmlab.exact.basis import transverse_matrix
 from qbmlab.exact.spectrum import eigh
@@ -16,7 +16,7 @@ _DIGITS = 12  # of θ and the gain, so that a reverse anneal meets the same fram
 
 
 class DenseSpectrum(Spectrum):
-    def __init__(self, path: Path, count: int) -> None:
+    def __init__(self, path: AnnealPath, count: int) -> None:
         if path.qubits > MOST_DENSE:
             raise checks.TooLargeError(
                 f"the levels under h_gain_schedule, which a bath, a long anneal and min_gap need, are limited to "

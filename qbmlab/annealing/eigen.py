@@ -13,7 +13,7 @@ from qbmlab.exact.spectrum import eigh
 _DENSE = 512
 
 
-class Follower:
+class SubspaceIteration:
     """Chebyshev-filtered subspace iteration, which starts each θ from the vectors of the last."""
 
     def __init__(self, energies: np.ndarray, count: int) -> None:

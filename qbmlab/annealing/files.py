@@ -24,9 +24,18 @@ _IN_GHZ = {None: 1.0, "ghz": 1.0, "mhz": 1e-3, "hz": 1e-9}
 
 
 def read_schedule(path: PathLike, *, sheet: str | None = None) -> Schedule:
-    """Read the columns `s`, `A(s) (GHz)` and `B(s) (GHz)` of an .xlsx or CSV file.
+    """The Schedule in the columns `s`, `A(s) (GHz)` and `B(s) (GHz)` of an .xlsx or CSV file.
 
-    In a workbook, `sheet` is part of a sheet's name, such as "fast"; by default the standard schedule is read.
+    Args:
+        path: The file. A text file may be a .gz.
+        sheet: In a workbook, part of a sheet's name, such as "fast". By default the standard schedule is read.
+
+    Example:
+        >>> import pathlib, tempfile, qbmlab as ql
+        >>> path = pathlib.Path(tempfile.mkdtemp(), "device.csv")
+        >>> _ = path.write_text("s,A(s) (GHz),B(s) (GHz)\\n0,6,0\\n1,0,12\\n")
+        >>> ql.read_schedule(path).b.tolist()
+        [0.0, 12.0]
     """
     if Path(path).suffix.lower() not in (".xlsx", ".xlsm"):
         return parse_text(path, _from_text, "a schedule")

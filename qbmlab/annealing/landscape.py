@@ -9,7 +9,7 @@ from qbmlab.annealing.dense import MOST_DENSE, DenseSpectrum
 from qbmlab.annealing.passage import passages
 from qbmlab.annealing.protocol import Timeline
 from qbmlab.annealing.rates import Rates
-from qbmlab.annealing.spectrum import Path, SpannedSpectrum, Spectrum
+from qbmlab.annealing.spectrum import AnnealPath, SpannedSpectrum, Spectrum
 from qbmlab.core.model import Model
 from qbmlab.exact.basis import ground_states
 
@@ -27,7 +27,7 @@ class Landscape:
     def __init__(self, model: Model, timeline: Timeline) -> None:
         self.model = model
         self.timeline = timeline
-        self.path = Path(model.ising, timeline)
+        self.path = AnnealPath(model.ising, timeline)
         self.ground_states = ground_states(model.ising)
         stretched = np.arange(_ANGLE_STEP, math.asinh(1 / self.path.trace) - _ANGLE_STEP / 2, _ANGLE_STEP)
         self._angles = np.append(np.arctan(np.sinh(stretched)), self.path.last_angle)

@@ -10,7 +10,7 @@ import dimod
 import numpy as np
 
 from qbmlab.annealing.bath import OhmicBath, thermal
-from qbmlab.annealing.eigen import Follower
+from qbmlab.annealing.eigen import SubspaceIteration
 from qbmlab.annealing.evolution import FreezeOut
 from qbmlab.annealing.landscape import EVEN_GRID, SHOWN_LEVELS, Landscape
 from qbmlab.annealing.protocol import Protocol, starting_state
@@ -47,6 +47,7 @@ def anneal(
     Gibbs state and may have 16. Unlike a QPU, it does not rescale the model, and takes any slopes.
 
     Args:
+        bqm: The model.
         schedule: The device's A(s) and B(s).
         time_ns, annealing_time: How long s takes from 0 to 1, in ns or in µs; 10 µs by default.
         anneal_schedule: Instead, Ocean's points [t in µs, s].
@@ -54,9 +55,24 @@ def anneal(
         initial_state: Each variable's value at the start of a reverse anneal, which starts at s = 1.
         tolerance: Bounds the final distribution's estimated error in total variation: by default 1e-4 when the state
             vector is evolved, and 0.01 when the lowest levels are.
+        bath: Couples each qubit to its surroundings. By default the system is closed.
 
     Raises:
         ConvergenceError: No method that fits could meet the tolerance.
+
+    Returns:
+        An Anneal, with the final `distribution`, and the `levels` and `populations` on the way.
+
+    Example:
+        >>> import dimod, qbmlab as ql
+        >>> pair = dimod.BQM({"a": 0.5}, {"ab": -1}, 0, "SPIN")
+        >>> slow, sudden = ql.anneal(pair, time_ns=50), ql.anneal(pair, time_ns=0)
+        >>> round(slow.success, 2), round(sudden.success, 2)
+        (1.0, 0.25)
+
+    References:
+        The master equation is that of Albash, Boixo, Lidar and Zanardi, New J. Phys. 14, 123016 (2012).
+        Freeze-out is from Amin, Phys. Rev. A 92, 052323 (2015).
     """
     model = read_model(bqm)
     _require_room(model, bath)
@@ -168,7 +184,7 @@ class Anneal:
         path = self._landscape.path
         if self._evolution is not None:
             return self._evolution.levels, self._evolution.populations
-        follower, found = Follower(path.energies, SHOWN_LEVELS), []
+        follower, found = SubspaceIteration(path.energies, SHOWN_LEVELS), []
         states = self._solver.closed.states(self._u, self._solution.refinement, Progress("", silent=True))
         with Progress("Finding the levels", len(self._u)) as progress:
             for u, state in zip(self._u, states, strict=True):

@@ -5,6 +5,7 @@ import reprlib
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from qbmlab.core import checks
 
@@ -16,11 +17,21 @@ _RAMP = np.array([[0.0, 0.0], [1.0, 1.0]])
 class Schedule:
     """A device's A and B at points `s` from 0 to 1. They are linear in between.
 
+    Args:
+        s: Rising from 0 to 1.
+        a, b: In GHz, at each s. H(s)/h = −(A/2) ΣX + (B/2) E(Z).
+
     Attributes:
         pace: Rows of (share of the time, s). It is one straight ramp, until `pause` or `quench` changes it.
+
+    Example:
+        >>> import qbmlab as ql
+        >>> beta, gamma = ql.Schedule([0, 1], [6, 0], [0, 12]).equilibrium(0.5, temperature_mk=16)
+        >>> round(beta, 1), gamma
+        (9.0, 0.5)
     """
 
-    def __init__(self, s: Any, a: Any, b: Any) -> None:
+    def __init__(self, s: ArrayLike, a: ArrayLike, b: ArrayLike) -> None:
         count = np.size(s)
         self.s, self.a, self.b = (
             checks.table(name, values, (count,)) for name, values in zip("sab", (s, a, b), strict=True)

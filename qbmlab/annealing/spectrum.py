@@ -14,7 +14,7 @@ import numpy as np
 import scipy.linalg
 import scipy.optimize
 
-from qbmlab.annealing.eigen import Follower
+from qbmlab.annealing.eigen import SubspaceIteration
 from qbmlab.annealing.protocol import Timeline, with_gain
 from qbmlab.core.model import Terms
 from qbmlab.core.progress import Progress
@@ -27,7 +27,7 @@ _NODE_SPACING = math.pi / 40
 _POINTER = 1e-5  # the weight of a random field, which decides among levels that nothing else tells apart
 
 
-class Path:
+class AnnealPath:
     """A model on a timeline. `energies` are in `unit`s, without the offset."""
 
     def __init__(self, ising: Terms, timeline: Timeline) -> None:
@@ -104,7 +104,7 @@ class Span(NamedTuple):
 class Spectrum(ABC):
     """The lowest `count` levels along a path. A step must not pass any of the angles `nodes`."""
 
-    def __init__(self, path: Path, count: int) -> None:
+    def __init__(self, path: AnnealPath, count: int) -> None:
         self.path = path
         self.count = count
         self.nodes = np.empty(0)
@@ -166,8 +166,8 @@ class Spectrum(ABC):
 
 
 class SpannedSpectrum(Spectrum):
-    def __init__(self, path: Path, count: int) -> None:
-        follower = Follower(path.energies, count)
+    def __init__(self, path: AnnealPath, count: int) -> None:
+        follower = SubspaceIteration(path.energies, count)
         super().__init__(path, follower.count)
         angles = path.polar(path.timeline.u)[1]
         low, high = float(angles.min()), float(angles.max())
@@ -194,7 +194,7 @@ class SpannedSpectrum(Spectrum):
         theta = self.path.polar(u)[1]
         return self._end_vectors[min(self._end_vectors, key=lambda end: abs(end - theta))]
 
-    def _join(self, follower: Follower, left: tuple, right: tuple, splits: int) -> list[float]:
+    def _join(self, follower: SubspaceIteration, left: tuple, right: tuple, splits: int) -> list[float]:
         """Add the span between two solved nodes, split where it hides a narrow least gap."""
         span = self._span(follower, left[2], right[2])
         dips = span.gap(left[0] + 1e-5) < span.gap(left[0]) and span.gap(right[0] - 1e-5) < span.gap(right[0])
@@ -210,7 +210,7 @@ class SpannedSpectrum(Spectrum):
                 self._frames[theta] = frame._replace(vectors=vectors.T @ frame.vectors, is_node=True)
         return [right[0]]
 
-    def _span(self, follower: Follower, left: np.ndarray, right: np.ndarray) -> Span:
+    def _span(self, follower: SubspaceIteration, left: np.ndarray, right: np.ndarray) -> Span:
         new = right
         for floor in (1e-13, 0.25):  # the second pass cleans the first
             new = new - left @ (left.T @ new)

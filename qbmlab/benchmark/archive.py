@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import dimod
 import joblib
 import numpy as np
 import pandas as pd
@@ -65,7 +66,12 @@ class Archive:
             self.manifest = parse_text(self.folder / _MANIFEST, _manifest, "a campaign's manifest")
 
     def claim(
-        self, sampler: Any, terms: Mapping[str, Any], instances: Mapping[Hashable, dict[str, Any]], *, same_solver: bool
+        self,
+        sampler: dimod.Sampler,
+        terms: Mapping[str, Any],
+        instances: Mapping[Hashable, dict[str, Any]],
+        *,
+        same_solver: bool,
     ) -> None:
         """Record what this store is for, or refuse if it is for something else. New instances may join."""
         if not self.manifest and any(self.folder.glob("runs/*.parquet")):
@@ -99,7 +105,7 @@ class Archive:
         (self.folder / "runs").mkdir(parents=True, exist_ok=True)
         self._save_manifest()
 
-    def recognise(self, sampler: Any) -> None:
+    def recognise(self, sampler: dimod.Sampler) -> None:
         """As the same solver, though running in this process may have changed a counter or a cache of its own."""
         now = fingerprint(sampler)
         if not have_same_files(now, self._claimed):
@@ -196,7 +202,20 @@ def _has_invented_cost(run: Mapping[str, Any]) -> bool:
 
 
 def read_campaign(folder: store.PathLike) -> pd.DataFrame:
-    """Every run in a store, as `run_campaign` returns them, even while the campaign is still going."""
+    """Every run in a store, as `run_campaign` returns them, even while the campaign is still going.
+
+    Args:
+        folder: The campaign's `store`.
+
+    Example:
+        >>> import concurrent.futures, tempfile, qbmlab as ql
+        >>> problems = [ql.wishart(8, seed=0)]
+        >>> folder = tempfile.mkdtemp()
+        >>> with concurrent.futures.ThreadPoolExecutor(1) as here:
+        ...     _ = ql.run_campaign(ql.Neal(), problems, num_reads=10, store=folder, executor=here)
+        >>> int(ql.read_campaign(folder)["num_occurrences"].sum())
+        10
+    """
     archive = Archive(folder)
     if not archive.manifest:
         raise ValueError(f"{folder} is not a campaign store: it has no {_MANIFEST}")

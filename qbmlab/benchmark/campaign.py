@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Hashable, Mapping
 from typing import Any
 
+import dimod
 import pandas as pd
 
 from qbmlab.benchmark.archive import Archive, Run, describe_instance, digest, plain, to_table
@@ -25,7 +26,7 @@ _RESERVED = {"num_reads", "seed", *COLUMNS}
 
 
 def run_campaign(
-    sampler: Any,
+    sampler: dimod.Sampler,
     instances: Any,
     settings: Any = ({},),
     *,
@@ -41,6 +42,7 @@ def run_campaign(
     """Run any dimod sampler on every instance with every setting, one thread a run.
 
     Args:
+        sampler: The solver.
         instances: A list, or a mapping from names, of Instances or models.
         settings: A list of keyword dicts, or a dict of lists for their whole grid. See `draw_settings`.
         num_reads: Of each run: 1,000, or one for a hybrid solver, whose every read is a job.
@@ -51,10 +53,22 @@ def run_campaign(
             that does not matter, or the store is too old to tell.
         executor: A Dask `Client` or any `concurrent.futures` executor; by default, a process for each core.
         solver: The name in the table; by default the sampler's class.
+        seed: From which each run's own is derived.
 
     Returns a row for each distinct energy of each run. `seconds`, `cpu_seconds` and `resource` are for one read, and
     the overheads for one call. The resource is the sampler's `info["resource"]`, or else its sweeps, or else NaN.
     A run that fails has the reason in `status`, and a warning counts them.
+
+    Example:
+        >>> import concurrent.futures, qbmlab as ql
+        >>> problems = [ql.wishart(8, seed=0)]
+        >>> with concurrent.futures.ThreadPoolExecutor(1) as here:
+        ...     results = ql.run_campaign(ql.Neal(), problems, {"num_sweeps": [10, 100]}, num_reads=20, executor=here)
+        >>> results["resource"].unique().tolist()
+        [10.0, 100.0]
+
+    References:
+        Bernal Neira et al., Benchmarking the operation of quantum heuristics and Ising machines, arXiv:2402.10255.
     """
     checks.sampler(sampler)
     problems, grid = as_instances(instances), _as_settings(settings, sampler)
@@ -109,7 +123,7 @@ def as_instances(instances: Any) -> dict[Hashable, Instance]:
     return found
 
 
-def _as_settings(settings: Any, sampler: Any) -> list[dict[str, Any]]:
+def _as_settings(settings: Any, sampler: dimod.Sampler) -> list[dict[str, Any]]:
     if isinstance(settings, Mapping):
         lists = (
             values if hasattr(values, "__len__") and not isinstance(values, str) else [values]

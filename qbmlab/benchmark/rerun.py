@@ -3,21 +3,22 @@
 from collections.abc import Callable
 from typing import Any
 
+import dimod
 import numpy as np
 import pandas as pd
 
 from qbmlab.benchmark.campaign import as_instances, run_campaign
 from qbmlab.benchmark.pools import Race
 from qbmlab.benchmark.settings import Space
-from qbmlab.benchmark.strategies import Scores, Split, Strategies
+from qbmlab.benchmark.strategies import InstanceSplit, Scores, Strategies
 from qbmlab.core import checks
 
 
 def rerun_fixed(
     race: Race,
     solver: Strategies,
-    folds: list[Split],
-    sampler: Any,
+    folds: list[InstanceSplit],
+    sampler: dimod.Sampler,
     instances: Any,
     as_race: Callable[[pd.DataFrame, list[str]], Race],
     rng: np.random.Generator,

@@ -41,7 +41,7 @@ _MICROSECOND = 1e-6
 
 
 class Job(NamedTuple):
-    sampler: Any
+    sampler: dimod.Sampler
     model: bytes  # pickled here, since the cloudpickle that carries jobs to workers cannot take a dimod model
     setting: dict[str, Any]
     num_reads: int
@@ -199,7 +199,7 @@ def _clocks() -> np.ndarray:
     return np.array([time.perf_counter(), time.process_time() + children])
 
 
-def _resource(sampler: Any, setting: Mapping[str, Any], info: Mapping[str, Any]) -> float:
+def _resource(sampler: dimod.Sampler, setting: Mapping[str, Any], info: Mapping[str, Any]) -> float:
     """Of one read: what the sampler says, or else its sweeps."""
     if "resource" in info:
         return checks.number("the sampler's resource", info["resource"], minimum=0)
@@ -210,7 +210,7 @@ def _resource(sampler: Any, setting: Mapping[str, Any], info: Mapping[str, Any])
     return _default_sweeps(sampler)
 
 
-def _default_sweeps(sampler: Any) -> float:
+def _default_sweeps(sampler: dimod.Sampler) -> float:
     keyword = inspect.signature(sampler.sample).parameters.get("num_sweeps")
     if keyword is None:
         children = getattr(sampler, "children", [])

@@ -102,8 +102,9 @@ def scaling(
     resampling each size's instances, and choosing the best setting again.
 
     Args:
-        results: As for `window_sticker`, with a column `num_variables`. The other arguments are as there.
+        results: As for `window_sticker`, with a column `num_variables`.
         quantile: 0.5 for the median instance, and more for harder ones.
+        parameters, resource, target_gap, maximize, seed: As for `window_sticker`.
 
     >>> reads = pd.DataFrame({"instance": [0, 1], "num_variables": [10, 20], "resource": [5, 500], "energy": 0})
     >>> scaling(reads.assign(optimum=0)).exponents["exponent"].round(3).tolist()

@@ -30,6 +30,22 @@ def draw_settings(space: str | Mapping[str, Any], count: int, *, seed: int | Non
     """`count` settings from "tempering" or "cim", the benchmarking paper's spaces, or from your own.
 
     A space maps each keyword to a list to choose from, a SciPy distribution, or a function of a NumPy generator.
+
+    Args:
+        space: A name or a mapping, as above.
+        count: How many to draw.
+        seed: For the random numbers.
+
+    Returns:
+        Keywords for a sampler, as `run_campaign` takes them.
+
+    Example:
+        >>> import qbmlab as ql
+        >>> ql.draw_settings({"num_sweeps": [100]}, 1, seed=0)
+        [{'num_sweeps': 100}]
+
+    References:
+        Bernal Neira et al., Benchmarking the operation of quantum heuristics and Ising machines, arXiv:2402.10255.
     """
     if isinstance(space, str):
         space = _PUBLISHED[checks.choice("space", space, _PUBLISHED)]

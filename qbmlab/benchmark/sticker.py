@@ -5,6 +5,7 @@ from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+import dimod
 import numpy as np
 import pandas as pd
 
@@ -33,7 +34,7 @@ def window_sticker(
     aggregate: str = "mean",
     fixed: str = "score",
     strategies: Sequence[str] = STRATEGIES,
-    sampler: Any = None,
+    sampler: dimod.Sampler | None = None,
     instances: Any = None,
     seed: int | None = None,
 ) -> "Sticker":
@@ -56,6 +57,8 @@ def window_sticker(
         fixed: "score" picks the best aggregate's setting. "parameters" averages each instance's best, and smooths.
         sampler, instances: With these, one solver's fixed strategy is smoothed and really run at its smoothed
             settings. Otherwise the nearest recorded setting stands in.
+        strategies: Which of them to score.
+        seed: For the splits, the searches and the intervals.
 
     >>> reads = pd.DataFrame({"instance": [0, 0, 1, 1], "solver": list("abab"), "energy": [-3, -2, -5, -5]})
     >>> choice = window_sticker(reads.assign(resource=1), metric="success").choose(1)

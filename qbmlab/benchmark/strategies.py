@@ -20,7 +20,7 @@ _OUTLYING = 3.0  # times the median price
 _MOSTLY = 0.9  # of the instances
 
 
-class Split(NamedTuple):
+class InstanceSplit(NamedTuple):
     training: np.ndarray
     test: np.ndarray
 
@@ -32,12 +32,12 @@ class Scores(NamedTuple):
     lacks_reads: np.ndarray
 
 
-def split_instances(count: int, rng: np.random.Generator) -> list[list[Split]]:
+def split_instances(count: int, rng: np.random.Generator) -> list[list[InstanceSplit]]:
     """Rounds of folds. A lone instance has to be its own test."""
     if count == 1:
-        return [[Split(np.arange(1), np.arange(1))]]
+        return [[InstanceSplit(np.arange(1), np.arange(1))]]
     rounds = [np.array_split(rng.permutation(count), min(_FOLDS, count)) for _ in range(_ROUNDS)]
-    return [[Split(np.setdiff1d(np.arange(count), test), test) for test in folds] for folds in rounds]
+    return [[InstanceSplit(np.setdiff1d(np.arange(count), test), test) for test in folds] for folds in rounds]
 
 
 def least_budget(pools: Pools) -> float:
@@ -54,7 +54,9 @@ class Strategies:
         fixed: "score" picks the setting of the best aggregate, and "parameters" averages each instance's best.
     """
 
-    def __init__(self, pools: Pools, budgets: np.ndarray, splits: list[Split], aggregate: str, fixed: str) -> None:
+    def __init__(
+        self, pools: Pools, budgets: np.ndarray, splits: list[InstanceSplit], aggregate: str, fixed: str
+    ) -> None:
         self.pools = pools
         self.budgets = budgets
         self.space = Space(pools.settings)

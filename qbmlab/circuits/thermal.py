@@ -7,7 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import dimod
 import numpy as np
+from numpy.typing import ArrayLike
 from qiskit import QuantumCircuit
+from qiskit.primitives import BaseSamplerV2
+from qiskit.transpiler import PassManager
 
 from qbmlab.circuits.adjoint import Simulator
 from qbmlab.circuits.ansatz import Ansatz, by_elimination, layered, qaoa
@@ -36,17 +39,20 @@ def thermalize(
     *,
     method: str = "free_energy",
     num_layers: int | None = None,
-    initial_angles: Any = None,
-    sampler: Any = None,
+    initial_angles: ArrayLike | None = None,
+    sampler: BaseSamplerV2 | None = None,
     shots: int | None = None,
     num_jobs: int | None = None,
     max_shots: int | None = None,
-    pass_manager: Any = None,
+    pass_manager: PassManager | None = None,
     seed: int | None = None,
 ) -> "Thermalization":
     """A circuit on n system qubits and n ancillas that prepares ρ = e^(−βH) / Z on the system.
 
     Args:
+        bqm: The model.
+        beta: The inverse temperature.
+        gamma: The transverse field: a number, or a mapping in which a variable left out has none.
         method: "free_energy" minimises ⟨H⟩ − S/β, for any Γ. "qaoa" starts from the Gibbs state of −ΣX and
             minimises ⟨H⟩, and is wrong when cold. "elimination" is exact, for low treewidth. Those two need Γ = 0.
         num_layers: By default 1 for "qaoa", and for "free_energy" as many as lower it.
@@ -55,6 +61,20 @@ def thermalize(
             (by default Aer's) with 4,000 shots a circuit by default. `pass_manager` fits the circuits to hardware.
         num_jobs: The steps of that training, each one job; 80 by default.
         max_shots: Refuse at once, with the count, if it would take more shots than this in all.
+        seed: For the first angles, and for Aer's shots.
+
+    Returns:
+        A Thermalization, with the `circuit` and its distance from the state.
+
+    Example:
+        >>> import dimod, qbmlab as ql
+        >>> pair = dimod.BQM({"a": 0.5}, {"ab": -1}, 0, "SPIN")
+        >>> found = ql.thermalize(pair, beta=1, method="elimination")
+        >>> found.circuit.num_qubits, round(found.fidelity, 6)
+        (4, 1.0)
+
+    References:
+        For "qaoa": Verdon, Broughton and Biamonte, arXiv:1712.05304.
     """
     rng = generator(seed)
     device = None if sampler is None and shots is None else Device(sampler, None, pass_manager, rng)

@@ -83,14 +83,15 @@ def positions(variables: Any, index: Mapping[Hashable, int]) -> list[int]:
 
 
 def state_position(variable: Hashable, state: Any, states: tuple[Hashable, ...]) -> int:
-    """A number or truth value also finds the one state that spells it, since files name all their states by text."""
+    """A number, truth value or interval also finds the one state that spells it, since files name states by text."""
     with contextlib.suppress(ValueError):
         return states.index(state)
-    if isinstance(state, Real | np.bool_):
-        spellings = {str(state).casefold(), str(state).removesuffix(".0")}
-        found = [k for k, known in enumerate(states) if isinstance(known, str) and known.casefold() in spellings]
-        if len(found) == 1:
-            return found[0]
+    if not isinstance(state, str):
+        own = {str(state).casefold(), str(state).removesuffix(".0")}
+        for spellings in (own, *(pair for pair in ({"0", "false"}, {"1", "true"}) if pair & own)):
+            found = [k for k, known in enumerate(states) if isinstance(known, str) and known.casefold() in spellings]
+            if len(found) == 1:
+                return found[0]
     raise ValueError(f"{variable!r} has no state {state!r}; its states are {listing(states)}")
 
 
@@ -133,7 +134,9 @@ def table(name: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
         raise ValueError(f"{name} must be a table of numbers, got {reprlib.repr(values)}") from None
     if weights.shape not in (shape, (math.prod(shape),)):
         raise ValueError(f"{name} must have shape {shape}, got {weights.shape}")
-    for value in weights[~((weights >= 0) & (weights < math.inf))][:1]:
+    invalid = weights[~((weights >= 0) & (weights < math.inf))]
+    if len(invalid):
+        value = invalid[0]
         raise ValueError(f"{name} must be finite and non-negative, got {value}")
     return weights
 

@@ -26,6 +26,12 @@ class Distribution:
 
     Build one from `states`, a mapping from variable to its states, and `probabilities`, a table of
     weights with one axis for each variable; or with `from_samples`.
+
+    Example:
+        >>> import qbmlab as ql
+        >>> weather = ql.Distribution({"rain": ["no", "yes"], "wind": ["no", "yes"]}, [[5, 1], [1, 1]])
+        >>> round(weather.probability({"rain": "yes"}), 2)
+        0.25
     """
 
     def __init__(self, states: Mapping[Hashable, Iterable[Hashable]], probabilities: Any) -> None:

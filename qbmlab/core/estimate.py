@@ -8,7 +8,17 @@ import numpy as np
 
 
 class Estimate(float):
-    """A float with a standard error, `.error`. It prints only the digits that it has earned."""
+    """A float with a standard error, `.error`. It prints only the digits that it has earned.
+
+    Args:
+        value: The estimate itself. Arithmetic on it gives plain floats.
+        error: About 95 in 100 estimates lie within two of these from the truth.
+
+    Example:
+        >>> import qbmlab as ql
+        >>> ql.Estimate(3.14159, error=0.02)
+        3.142 ± 0.020
+    """
 
     error: float
 

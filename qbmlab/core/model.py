@@ -116,9 +116,13 @@ def read_model(bqm: dimod.BinaryQuadraticModel) -> Model:
         np.asarray(quadratic, np.float64),
         checks.number("the offset of bqm", offset),
     )
-    for k in (~np.isfinite(given.linear)).nonzero()[0][:1]:
+    wrong = (~np.isfinite(given.linear)).nonzero()[0]
+    if len(wrong):
+        k = wrong[0]
         checks.number(f"the linear bias of {variables[k]!r} in bqm", float(linear[k]))
-    for k in (~np.isfinite(given.quadratic)).nonzero()[0][:1]:
+    wrong = (~np.isfinite(given.quadratic)).nonzero()[0]
+    if len(wrong):
+        k = wrong[0]
         pair = variables[cols[k]], variables[rows[k]]
         checks.number(f"the quadratic bias of {pair!r} in bqm", float(quadratic[k]))
     return Model(variables, bqm.vartype, given, given if bqm.vartype is dimod.SPIN else _in_spins(given))
@@ -147,6 +151,16 @@ def clamp(bqm: dimod.BinaryQuadraticModel, values: Mapping[Hashable, Any]) -> di
 
     At Γ = 0 its Gibbs distribution is the conditional one. At Γ > 0 it is not.
     The other variables stay in their qubit order.
+
+    Args:
+        bqm: The model.
+        values: For some of its variables, in the model's own vartype.
+
+    Example:
+        >>> import dimod, qbmlab as ql
+        >>> pair = dimod.BQM({"a": 0.5}, {"ab": -1}, 0, "SPIN")
+        >>> float(ql.clamp(pair, {"a": 1}).linear["b"])
+        -1.0
     """
     model = read_model(bqm)
     index = index_of(model.variables)

@@ -50,7 +50,18 @@ def hashed(key: np.uint64, counter: int) -> np.uint64:
 
 @contextmanager
 def threads(limit: int) -> Iterator[None]:
-    """Run qbmlab's kernels on `limit` threads inside this block. Answers do not depend on it."""
+    """Run qbmlab's kernels on `limit` threads inside this block. Answers do not depend on it.
+
+    Args:
+        limit: At least 1. Outside such a block every core is used.
+
+    Example:
+        >>> import qbmlab as ql
+        >>> with ql.threads(1):
+        ...     reads = ql.Neal().sample_ising({"a": 1}, {}, num_reads=4)
+        >>> len(reads)
+        4
+    """
     token = _thread_limit.set(checks.integer("limit", limit))
     try:
         yield

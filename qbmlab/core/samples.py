@@ -39,7 +39,9 @@ def read_samples(sampleset: Any, variables: Sequence[Hashable] | None = None) ->
     variables = qubit_order(labels) if variables is None else variables
     if missing := [variable for variable in variables if variable not in index]:
         raise ValueError(f"sampleset lacks the variables {checks.listing(missing)}; it has {checks.listing(index)}")
-    for row, column in np.argwhere((values != low) & (values != high))[:1]:
+    strays = np.argwhere((values != low) & (values != high))
+    if len(strays):
+        row, column = strays[0]
         raise ValueError(
             f"sampleset must hold only {low} and {high}, but row {row} has {values[row, column]} for {labels[column]!r}"
         )

@@ -1,15 +1,18 @@
-"""Reading text files, and saying where one is wrong."""
+"""Reading and writing text files, and saying where one is wrong."""
 
+import contextlib
 import gzip
+import itertools
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
 from qbmlab.core import checks
-from qbmlab.core.store import PathLike
+from qbmlab.core.store import PathLike, atomic
 
 _MOST_CHARACTERS = 2**30  # a small .gz can hold far more than memory does
+_PIECE = 2**16
 
 T = TypeVar("T")
 
@@ -22,13 +25,23 @@ def at_line(line: int, cause: str, kind: type[ValueError] = ValueError) -> Value
 def parse_text(path: PathLike, parse: Callable[[str], T], read_as: str) -> T:
     """`parse` of the text of a file, which may be a .gz, with the file named in any complaint."""
     path = Path(path)
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    opener = gzip.open if _is_packed(path) else open
     try:
         with opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:
-            text = file.read(_MOST_CHARACTERS + 1)
-        if len(text) > _MOST_CHARACTERS:
+            pieces = list(itertools.islice(iter(lambda: file.read(_PIECE), ""), _MOST_CHARACTERS // _PIECE + 1))
+        if len(pieces) * _PIECE > _MOST_CHARACTERS:
             raise checks.TooLargeError(f"it has more than the limit of {_MOST_CHARACTERS:,} characters")
-        return parse(text)
+        return parse("".join(pieces))
     except (ValueError, gzip.BadGzipFile, EOFError, zlib.error) as error:
         kind = checks.TooLargeError if isinstance(error, checks.TooLargeError) else ValueError
         raise kind(f"{path.name}, read as {read_as}: {error}") from None
+
+
+def write_lines(path: PathLike, lines: Iterable[str]) -> None:
+    """Atomically, and compressed if the name ends in .gz."""
+    with atomic(path) as file, gzip.open(file, "wb") if _is_packed(path) else contextlib.nullcontext(file) as out:
+        out.writelines(line.encode() + b"\n" for line in lines)
+
+
+def _is_packed(path: PathLike) -> bool:
+    return Path(path).suffix.lower() == ".gz"

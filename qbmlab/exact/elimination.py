@@ -92,6 +92,7 @@ class Plan:
         is_max = np.zeros(count + 1, bool) if maximised is None else np.append(maximised, False)[variables]
         self.buckets = Buckets(sizes, tables, variables, is_max, input_starts, inputs, splits)
         self.entries = int(states @ np.diff(tables.offsets[messages]))
+        self.result_bytes = 8 * int(tables.offsets[-1] - tables.offsets[-2])
         self._bounds = [0, count + 1]  # of the segments
         self._shared = slice(0)
         self.nanoseconds = 3.0 * self.entries + 30.0 * len(lengths)
@@ -168,6 +169,7 @@ class Plan:
 
     def conditionals(self, logs: np.ndarray, observed: np.ndarray) -> Iterator[tuple[int, list[int], np.ndarray]]:
         """In sampling order: each variable, its parents, and its unnormalised ln P by (state, parents' states)."""
+        assert len(self._bounds) == 2, "this needs every message at once"
         work, buckets, tables = self._upward(logs, observed), self.buckets, self.buckets.tables
         for bucket in reversed(range(len(buckets.variables) - 1)):
             message = len(tables.starts) - 1 - len(buckets.variables) + bucket

@@ -152,7 +152,9 @@ class NotIsingError(ValueError):
 def to_ising(factors: Factors, observed: np.ndarray) -> Terms:
     """E = −ln(weight) over the free variables, in order. A pair may appear more than once."""
     free, scopes, owners = observed == FREE, factors.scopes, factors.owners
-    for variable in np.flatnonzero(free & (factors.sizes != 2))[:1]:
+    not_binary = np.flatnonzero(free & (factors.sizes != 2))
+    if len(not_binary):
+        variable = not_binary[0]
         raise NotIsingError(f"{{}} has {factors.sizes[variable]} states, not 2", variable[None])
     # Free variables of each table, a repeated one once, with its strides added.
     slots = free[scopes.variables]
@@ -163,13 +165,17 @@ def to_ising(factors: Factors, observed: np.ndarray) -> Terms:
     )
     corner = factors.corner(observed)
     orders = np.bincount(tables, minlength=len(corner))
-    for table in np.flatnonzero(orders > 2)[:1]:
+    not_pairwise = np.flatnonzero(orders > 2)
+    if len(not_pairwise):
+        table = not_pairwise[0]
         raise NotIsingError("the factor on {} is not pairwise", variables[tables == table])
     first = np.cumsum(orders) - orders
     strides, spin_of = np.append(strides, [0, 0]), np.append((np.cumsum(free) - 1)[variables], [0, 0])
     a, b = strides[first] * (orders > 0), strides[first + 1] * (orders > 1)
     energies = -factors.logs[np.stack([corner, corner + b, corner + a, corner + a + b])]
-    for table in np.flatnonzero(~np.isfinite(energies).all(axis=0))[:1]:
+    with_zeros = np.flatnonzero(~np.isfinite(energies).all(axis=0))
+    if len(with_zeros):
+        table = with_zeros[0]
         raise NotIsingError("the factor on {} has a zero", scopes.variables[owners == table])
     low_low, low_high, high_low, high_high = energies / 4
     linear = np.zeros(np.count_nonzero(free))

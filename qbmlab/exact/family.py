@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import exprel
 
 from qbmlab.core.progress import Progress
-from qbmlab.exact.spectrum import Spectrum, diagonalise, eigh
+from qbmlab.exact.spectrum import Eigensystem, diagonalise, eigh
 
 _FLIP_BITS = str.maketrans("IXYZ", "0110")
 _SIGN_BITS = str.maketrans("IXYZ", "0011")
@@ -20,7 +20,7 @@ _STRIP_ENTRIES = 2**23  # bounds the memory of a strip
 class Member(NamedTuple):
     """One Gibbs state of a family."""
 
-    spectrum: Spectrum
+    spectrum: Eigensystem
     populations: np.ndarray  # of the levels
     log_z: float
     means: np.ndarray  # ⟨Pₖ⟩ = −∂ ln Z / ∂θₖ
@@ -80,18 +80,18 @@ class PauliFamily:
             progress.advance(0)
         return hessian
 
-    def _spectrum(self, coefficients: np.ndarray) -> Spectrum:
+    def _spectrum(self, coefficients: np.ndarray) -> Eigensystem:
         """Ascending, unless the levels are the basis states."""
         if self._is_diagonal:
-            return Spectrum(self._entries @ coefficients)
+            return Eigensystem(self._entries @ coefficients)
         matrix = np.zeros((self.size, self.size), self._entries.dtype)
         np.add.at(matrix.ravel(), self._places.ravel(), (self._entries * coefficients).ravel())
         if not self._is_worth_splitting:
-            return Spectrum(*eigh(matrix))
+            return Eigensystem(*eigh(matrix))
         energies, vectors = diagonalise(matrix)
         assert vectors is not None
         order = np.argsort(energies)
-        return Spectrum(energies[order], vectors.take(order, axis=1))
+        return Eigensystem(energies[order], vectors.take(order, axis=1))
 
     def _strip(self, member: Member, vectors: np.ndarray, first: int, last: int) -> np.ndarray:
         """A row for each term, of weighted ⟨b|Aₖ|a⟩ with first ≤ a < last and b ≥ first, as real numbers."""

@@ -17,7 +17,7 @@ from qbmlab.exact import paulis
 from qbmlab.exact.basis import require_matrix, spins_of, to_distribution
 from qbmlab.exact.hamiltonian import Hamiltonian
 from qbmlab.exact.series import Measured, Series
-from qbmlab.exact.spectrum import Spectrum, eigh
+from qbmlab.exact.spectrum import Eigensystem, eigh
 from qbmlab.exact.state import GibbsState
 
 _RESOLVED = 1e-6  # a series' entropy and heat capacity are differences, so a nearly pure state needs its levels
@@ -116,7 +116,7 @@ class DenseState(GibbsState):
         return max(float(weights @ np.log(weights) - populations @ self._level_logs), 0.0)
 
     @property
-    def _spectrum(self) -> Spectrum:
+    def _spectrum(self) -> Eigensystem:
         return self._hamiltonian.spectrum
 
     @cached_property

@@ -11,7 +11,7 @@ from qbmlab.core.logs import boltzmann
 from qbmlab.core.model import Terms
 from qbmlab.exact.basis import all_energies, require_matrix, transverse_matrix
 from qbmlab.exact.series import Operator, Series
-from qbmlab.exact.spectrum import Spectrum, diagonalise
+from qbmlab.exact.spectrum import Eigensystem, diagonalise
 
 # Amplitudes are good to about 1e-16, so a probability made of their squares is noise near 1e-30; in float32, 1e-13.
 _LOG_RESOLUTION = {"float64": -55.0, "float32": -16.0}
@@ -42,11 +42,11 @@ class Hamiltonian:
         return cls(all_energies(ising._replace(offset=0.0)), gamma, ising.offset)
 
     @cached_property
-    def spectrum(self) -> Spectrum:
+    def spectrum(self) -> Eigensystem:
         """Without the offset, as is all below."""
         energies, gamma, flips, bands = self._operator
         if self.is_diagonal:
-            return Spectrum(energies)
+            return Eigensystem(energies)
         matrix = transverse_matrix(energies.astype(bands.dtype), gamma)
         if len(flips):
             states = np.arange(len(energies))[:, None]

@@ -8,6 +8,9 @@ from qbmlab.core import checks
 from qbmlab.core.lanes import inlined, kernel
 from qbmlab.exact.factors import FREE, Factors, lay_out_scopes
 
+# In entries. Large tables can lose one state at each pass, and to stop early is never wrong.
+_LEAST_BUDGET, _MOST_PASSES = 10**7, 20
+
 
 class Restricted(NamedTuple):
     """The same variables with only some of their states, which are numbered afresh. Weights are unchanged."""
@@ -43,7 +46,10 @@ def pruned(factors: Factors, observed: np.ndarray) -> Restricted:
     waiting = _Waiting(np.flatnonzero(has_zero), has_zero.copy(), starts, factors.owners[slots])
     if not _propagate(factors, factors.firsts, is_alive, waiting, np.zeros_like(is_alive)):
         raise checks.ImpossibleEvidenceError
-    return restricted(factors, is_alive)
+    found = restricted(factors, is_alive)
+    if (found.factors.bounds()[1] == -np.inf).any():
+        raise checks.ImpossibleEvidenceError
+    return found
 
 
 def restricted(factors: Factors, is_kept: np.ndarray) -> Restricted:
@@ -89,11 +95,13 @@ def _is_among(factors: Factors, table: int, place: int, firsts: np.ndarray, is_k
 def _propagate(
     factors: Factors, firsts: np.ndarray, is_alive: np.ndarray, waiting: _Waiting, is_supported: np.ndarray
 ) -> bool:
-    """Says whether every table still has an entry of positive weight."""
+    """Says whether every table that it looked at still has an entry of positive weight."""
     scopes, height = factors.scopes, len(waiting.stack)
-    while height:
+    budget = _LEAST_BUDGET + _MOST_PASSES * len(factors.logs)
+    while height and budget > 0:
         height -= 1
         table = waiting.stack[height]
+        budget -= scopes.offsets[table + 1] - scopes.offsets[table]
         waiting.is_waiting[table] = False
         slots = range(scopes.starts[table], scopes.starts[table + 1])
         is_possible = False

@@ -18,6 +18,7 @@ from qbmlab.exact.factors import Factors
 from qbmlab.exact.ordering import MAXIMISED, OBSERVED, SUMMED, Order, eliminate
 
 _BUDGET_AN_ENTRY = 0.7  # nanoseconds of search, which is about a quarter of the elimination
+_LEAST_NANOSECONDS_AN_ENTRY = 1.0
 _MOST_NANOSECONDS = 1e10
 _NANOSECONDS_A_STEP, _NANOSECONDS_A_PASS = 6.0, 1e5
 _FIRST_SWEEPS, _GROWTH = 50, 4
@@ -75,7 +76,8 @@ def _anneal(best: _Best, most_entries: float) -> None:
     with Progress("Searching for an elimination order") as progress:
         for trial in itertools.count():
             sweeps = _FIRST_SWEEPS * _GROWTH**trial
-            if best.order is None or not best.affords(sweeps * a_sweep) or best.spent + sweeps * a_sweep > most_entries:
+            outlasts_the_limit = best.spent + sweeps * a_sweep > _LEAST_NANOSECONDS_AN_ENTRY * most_entries
+            if best.order is None or not best.affords(sweeps * a_sweep) or outlasts_the_limit:
                 return
             variables = best.order.variables
             tree = rotations.tree_of(factors, roles != OBSERVED, variables[roles[variables] == first_role])

@@ -24,6 +24,7 @@ from qbmlab.exact.segments import Segments
 REACH = 2.0**20  # annealing has gained a factor of 2¹⁶ on genetic linkage
 _BYTES_AN_ENTRY = 16  # of a message and its belief
 _SHARE_FOR_TABLES = 0.8  # of `max_memory`
+_NO_LIMIT = 2.0**60
 _CACHE_BYTES = 2**22
 _WORTH_TWO_THREADS = 3e5  # entries
 # How many times as much work a slice that is not needed may bring.
@@ -47,13 +48,15 @@ class Limits(NamedTuple):
     @classmethod
     def read(cls, max_memory: float | None, max_operations: float | None) -> "Limits":
         given = {"max_memory": max_memory, "max_operations": max_operations}
-        return cls(
-            **{name: checks.number(name, value, minimum=1) for name, value in given.items() if value is not None}
-        )
+        return cls(**{name: _limit(name, value) for name, value in given.items() if value is not None})
 
     @property
     def most_bytes(self) -> float:
         return _SHARE_FOR_TABLES * self.max_memory
+
+
+def _limit(name: str, value: float) -> float:
+    return _NO_LIMIT if value == math.inf else checks.number(name, value, minimum=1)
 
 
 def sliced_plan(
@@ -79,7 +82,8 @@ def sliced_plan(
     if entries > _WORTH_TWO_THREADS or entries * _BYTES_AN_ENTRY > limits.most_bytes:
         order, sliced = _sliced(factors, roles, order, limits)
     plan = Plan.of(factors, order, roles, kept)
-    if plan.num_bytes * min(len(sliced) + 1, 2) > limits.most_bytes:
+    slices_at_once = 2 if sliced else 1
+    if plan.num_bytes * slices_at_once > limits.most_bytes:
         plan.keep_fewer_messages()
     return SlicedPlan(plan, np.array(sliced, int), limits.most_bytes)
 
@@ -95,6 +99,8 @@ def _sliced(factors: Factors, roles: np.ndarray, order: Order, limits: Limits) -
         fits = 2 * now.num_bytes < limits.most_bytes  # on two threads
         least_bytes = now.num_bytes if fits else _least_bytes(order, factors.sizes)
         must = least_bytes > limits.most_bytes
+        if must and variable < 0:
+            raise TooWideError(f"no slices bring it within max_memory={limits.max_memory:.3g}")
         if must and count * now.entries * dearer > limits.max_operations:
             most = f"max_operations={limits.max_operations:.2g}"
             raise TooWideError(f"within max_memory={limits.max_memory:.3g} it would need more than {most}")
@@ -173,6 +179,8 @@ class SlicedPlan:
         self._shape = tuple(plan.buckets.sizes[sliced].tolist())
         self._count = math.prod(self._shape)
         self._most_threads = max(int(most_bytes // plan.num_bytes), 1)
+        # Each part has a result of its own.
+        self._num_parts = int(np.clip(most_bytes / (_MOST_PARTS * plan.result_bytes), 1, min(self._count, _MOST_PARTS)))
         self.entries = self._count * plan.entries
 
     def log_table(self, logs: np.ndarray, observed: np.ndarray) -> np.ndarray:
@@ -186,7 +194,10 @@ class SlicedPlan:
                 np.logaddexp(table, self._ascended(number, observed, work, signal), out=table)
             return table
 
-        return _possible(log_sum(np.array(self._in_parts(total, logs, observed)), 0))
+        table, *others = self._in_parts(total, logs, observed)
+        for other in others:
+            np.logaddexp(table, other, out=table)
+        return _possible(table)
 
     def marginals(self, logs: np.ndarray, observed: np.ndarray) -> tuple[np.ndarray, float]:
         """Each variable's marginal, end to end; and ln Z."""
@@ -226,8 +237,9 @@ class SlicedPlan:
         weights = self._log_weights(logs, observed)
         numbers = draw(weights - log_sum(weights), count, rng)
         rows = np.empty((count, len(observed)), code_type(self._plan.buckets.sizes))
-        for number, times in zip(*np.unique(numbers, return_counts=True), strict=True):
-            rows[numbers == number] = self._plan.sample(logs, self._evidence(number, observed), times, stream_key(rng))
+        by_slice = np.argsort(numbers, kind="stable")
+        for own in np.split(by_slice, 1 + np.flatnonzero(np.diff(numbers[by_slice]))):
+            rows[own] = self._plan.sample(logs, self._evidence(numbers[own[0]], observed), len(own), stream_key(rng))
         return rows
 
     def _log_weights(self, logs: np.ndarray, observed: np.ndarray) -> np.ndarray:
@@ -256,7 +268,7 @@ class SlicedPlan:
         self, task: Callable[[range, Work, np.ndarray], Part], logs: np.ndarray, observed: np.ndarray
     ) -> list[Part]:
         """The results of `task` on ranges that cover the slices, side by side as far as memory allows."""
-        num_parts = min(self._count, _MOST_PARTS)
+        num_parts = self._num_parts
         results: dict[int, Part] = {}
 
         def run(first: int, last: int, signal: np.ndarray) -> None:

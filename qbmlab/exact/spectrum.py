@@ -11,7 +11,7 @@ from qbmlab.core.logs import log_of, log_sum
 from qbmlab.core.progress import Progress
 
 
-class Spectrum(NamedTuple):
+class Eigensystem(NamedTuple):
     """Energies in no particular order, and eigenvectors as columns; None if they are the basis states."""
 
     energies: np.ndarray
@@ -35,21 +35,21 @@ class Spectrum(NamedTuple):
         return 2 * np.mean([np.einsum("abk,abk->k", half[:, 0].conj(), half[:, 1]).real for half in halves], axis=0)
 
 
-def diagonalise(matrix: np.ndarray) -> Spectrum:
+def diagonalise(matrix: np.ndarray) -> Eigensystem:
     """All levels of a Hermitian matrix. States that it does not connect are treated apart."""
     size = len(matrix)
     if size <= 32:
-        return Spectrum(*eigh(matrix))
+        return Eigensystem(*eigh(matrix))
     count, block_of = connected_components(scipy.sparse.csr_array(matrix != 0), directed=False)
     with Progress("Diagonalising", size) as progress:
         if count == 1:
             progress.expect(2e-10 * size**3)
-            return Spectrum(*_by_parity(matrix))
+            return Eigensystem(*_by_parity(matrix))
         energies, vectors = np.empty(size), np.zeros((size, size), matrix.dtype)
         for block in np.split(np.argsort(block_of, kind="stable"), np.cumsum(np.bincount(block_of))[:-1]):
             energies[block], vectors[np.ix_(block, block)] = _by_parity(matrix[np.ix_(block, block)])
             progress.advance(len(block))
-    return Spectrum(energies, vectors)
+    return Eigensystem(energies, vectors)
 
 
 def eigh(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -27,6 +27,13 @@ class GibbsState(ABC):
     Its numbers are Estimates, whose `error` is 0 if `method` is "exact" and a standard error if it is "monte_carlo".
     Levels, matrices and the whole distribution exist only for an exact state of up to 26 spins, or 13 with a transverse
     field. Matrices and vectors are NumPy arrays in Qiskit's order.
+
+    Example:
+        >>> import dimod, qbmlab as ql
+        >>> pair = dimod.BQM({"a": 0.5}, {"ab": -1}, 0, "SPIN")
+        >>> state = ql.gibbs_state(pair, beta=1)
+        >>> round(state.expect({"a": "Z", "b": "Z"}), 3)  # tanh β
+        0.762
     """
 
     method: str

@@ -207,7 +207,9 @@ def _conditional(reader: _Reader, states: States, tables: Conditionals) -> None:
         if len(values) != needed:
             raise reader.problem(f"{child!r} needs {needed} probabilities here, got {len(values)}")
         rows = np.reshape(values, (shape[-1], -1)).T  # in a flat table the child varies slowest
-        for total in rows.sum(axis=1)[np.abs(rows.sum(axis=1) - 1) > ROW_TOLERANCE][:1]:
+        wrong_sums = rows.sum(axis=1)[np.abs(rows.sum(axis=1) - 1) > ROW_TOLERANCE]
+        if len(wrong_sums):
+            total = wrong_sums[0]
             raise reader.problem(f"the probabilities of {child!r} sum to {total:.6g}, not 1")
         if keyword == "default":
             default = values

@@ -35,6 +35,9 @@ class Given:
             place = checks.position(variable, index)
             if hasattr(seen, "items"):
                 self._likelihoods[variable] = _likelihoods(variable, seen, states[variable])
+            elif isinstance(seen, list | np.ndarray):
+                example = dict.fromkeys(states[variable][:2], 0.5)
+                raise ValueError(f"soft evidence on {variable!r} must map states to likelihoods, as in {example}")
             elif not _is_gap(seen) or any(seen is known for known in states[variable]):
                 self.observed[place] = checks.state_position(variable, seen, states[variable])
         self.factors = factors

@@ -13,11 +13,16 @@ from qbmlab.exact.slicing import REACH, Limits, SlicedPlan, TooWideError, sliced
 # By the shape of the question. A refusal is kept too, since its search was the longest.
 Plans = dict[Hashable, SlicedPlan | str]
 _PLANS_KEPT = 16
+_MOST_LISTED_BITS = 8
 _MOST_UNPRUNED = 2**16  # operations; such a plan serves any values of the evidence, and pruning would not pay
 
 
 class Exact:
-    """Raises: TooWideError, if no plan is within the `limits`."""
+    """A plan for one question: the joint of the `kept` variables, or the best state of the `maximised`.
+
+    Raises:
+        TooWideError: No plan is within the `limits`.
+    """
 
     def __init__(
         self,
@@ -28,6 +33,8 @@ class Exact:
         kept: Sequence[int] = (),
         maximised: Sequence[int] = (),
     ) -> None:
+        if 0 < len(maximised) < len(observed) and np.log2(factors.sizes[list(maximised)]).sum() <= _MOST_LISTED_BITS:
+            kept, maximised = maximised, ()  # a joint can be sliced on the summed variables, and a maximum cannot
         self._sizes = factors.sizes
         self._plans = plans
         self._kept = tuple(kept)
@@ -92,6 +99,11 @@ class Exact:
 
     def best(self) -> np.ndarray:
         """State numbers, of which those of the maximised variables are jointly the likeliest."""
+        if self._kept:
+            row = np.zeros(len(self._sizes), int)
+            axes = [variable for variable in self._kept if self._sizes[variable] > 1]
+            row[axes] = np.unravel_index(self.joint().argmax(), self._sizes[axes].tolist())
+            return row
         return self._widened(self._plan.best(self._factors.logs, self._observed))
 
     def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:

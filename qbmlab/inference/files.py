@@ -18,6 +18,13 @@ def read_network(path: PathLike, *, format: str | None = None, table_order: str 
         format: "uai" or "bif"; by default the file's extension.
         table_order: Whose order a UAI file's tables follow: "specification", "pgmpy" or "pyagrum". By default the
             last two are known by their signs.
+
+    Example:
+        >>> import pathlib, tempfile, qbmlab as ql
+        >>> path = pathlib.Path(tempfile.mkdtemp(), "model.uai")
+        >>> _ = path.write_text("MARKOV 2  2 2  1  2 0 1  4  1 2 3 4")
+        >>> ql.read_network(path).marginals()[0].to_array().round(1).tolist()
+        [0.3, 0.7]
     """
     if format is None:
         endings = [suffix[1:] for suffix in Path(Path(path).name.lower()).suffixes]
@@ -34,5 +41,16 @@ def read_network(path: PathLike, *, format: str | None = None, table_order: str 
 
 
 def read_evidence(path: PathLike) -> dict[int, int]:
-    """Read a UAI evidence file as a mapping from variable to state."""
+    """Read a UAI evidence file as a mapping from variable to state.
+
+    Args:
+        path: The file, which may be a .gz: a count, and then that many pairs `variable state`.
+
+    Example:
+        >>> import pathlib, tempfile, qbmlab as ql
+        >>> path = pathlib.Path(tempfile.mkdtemp(), "model.evid")
+        >>> _ = path.write_text("2  0 1  3 0")
+        >>> ql.read_evidence(path)
+        {0: 1, 3: 0}
+    """
     return parse_text(path, uai.parse_evidence, "UAI evidence")

@@ -15,6 +15,7 @@ from qbmlab.core.model import index_of, read_model
 from qbmlab.core.outcomes import Outcomes
 from qbmlab.core.rows import States, to_table
 from qbmlab.core.runtime import generator
+from qbmlab.core.text import write_lines
 from qbmlab.exact.factors import FREE, Factors, from_ising
 from qbmlab.inference import uai
 from qbmlab.inference.evidence import Evidence, Given
@@ -52,6 +53,9 @@ class MarkovNetwork:
         >>> net = ql.MarkovNetwork({"ill": 2, "test": 2}, [(["ill"], [9, 1]), (["ill", "test"], [[8, 2], [1, 9]])])
         >>> net.marginals({"test": 1})["ill"].to_array().round(2).tolist()
         [0.67, 0.33]
+
+    References:
+        Dechter, Bucket elimination, Artif. Intell. 113, 41 (1999).
     """
 
     def __init__(self, states: Mapping[Hashable, Any], factors: Iterable[tuple[Sequence[Hashable], Any]] = ()) -> None:
@@ -154,7 +158,7 @@ class MarkovNetwork:
         """
         route = Route.read(method, None, sampler_options, max_memory, max_operations, seed)
         if precision is not None:
-            checks.number("precision", precision, minimum=0, strict=True)
+            checks.number("precision", precision, minimum=1e-9)
         with self._given(evidence) as given:
             if (exact := route.exact(given, self._plans)) is not None:
                 return Estimate(exact.log_z())
@@ -284,8 +288,7 @@ class MarkovNetwork:
 
     def write_uai(self, path: store.PathLike) -> None:
         """Write a UAI file. That format has no names: variables and states are numbered in their order here."""
-        with store.atomic(path) as file:
-            file.writelines(line.encode() + b"\n" for line in uai.lines_of(self._factors))
+        write_lines(path, uai.lines_of(self._factors))
 
     def __repr__(self) -> str:
         count = len(self._factors.scopes.starts) - 1

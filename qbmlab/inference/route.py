@@ -47,6 +47,12 @@ class Route(NamedTuple):
             method = "exact"
         if method == "exact" and options is not None:
             raise ValueError("sampler_options needs a sampler, or method='gibbs'")
+        if sampler is None and options is not None:
+            name = "num_sweeps" if method == "search" else "max_sweeps"
+            if strays := checks.mapping("sampler_options", options).keys() - {name}:
+                raise TypeError(f"sampler_options has {checks.listing(strays)}, but this method takes only {name!r}")
+        if seed is not None:
+            generator(seed)  # a bad one is refused at every size
         return cls(method, sampler, options, Limits.read(max_memory, max_operations), seed)
 
     @property

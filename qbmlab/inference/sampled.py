@@ -39,22 +39,20 @@ class Sampled:
         checks.fits_in_memory(f"num_reads={count}", 10 * count * size, "draw fewer")
         if self._sampler is not None:
             return self._by_sampler(count)
-        rows = networks.draw_states(self._pruned.factors, count, self._rng, self._only_option("gibbs", "max_sweeps"))
+        rows = networks.draw_states(self._pruned.factors, count, self._rng, self._sweeps("max_sweeps"))
         return self._pruned.widened(rows), np.ones(count, int)
 
     def log_z(self, precision: float | None) -> Estimate:
-        effort = Effort.read(precision, self._only_option("gibbs", "max_sweeps"))
+        effort = Effort.read(precision, self._sweeps("max_sweeps"))
         return networks.log_z(self._pruned.factors, effort, self._rng)
 
     def search(self) -> np.ndarray:
-        found = likeliest_state(self._pruned.factors, self._only_option("search", "num_sweeps"), self._rng)
+        found = likeliest_state(self._pruned.factors, self._sweeps("num_sweeps"), self._rng)
         return self._pruned.widened(found)
 
-    def _only_option(self, method: str, name: str) -> int | None:
-        options = checks.mapping("sampler_options", self._options or {})
-        if strays := options.keys() - {name}:
-            raise TypeError(f"sampler_options has {checks.listing(strays)}, but method={method!r} takes only {name!r}")
-        return None if options.get(name) is None else checks.integer(name, options[name])
+    def _sweeps(self, name: str) -> int | None:
+        given = (self._options or {}).get(name)
+        return None if given is None else checks.integer(name, given)
 
     def _by_sampler(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         factors = self._given.factors

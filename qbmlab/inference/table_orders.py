@@ -13,6 +13,7 @@ from qbmlab.inference.tables import ROW_TOLERANCE
 ORDERS = ("specification", "pgmpy", "pyagrum")
 _NAMED_SCOPE = re.compile(r"(?m)^[ \t]*\d+(?:[ \t]+\d+)++([ \t]*)#[ \t]*(.*?)[ \t]*$")
 _ORDERED_TABLE = re.compile(r"(?m)^[ \t]*\d+[ \t]*#[ \t]*\{(.*)\}[ \t]*$")
+_ROUNDING, _FAR_BETTER = 1e-5, 10
 _PYAGRUM_GAP = "   "  # before the name of a scope's child
 
 # For table t with a scope: the scope's places, from the slowest-varying in the file to the fastest.
@@ -37,19 +38,21 @@ def _bayesian(factors: Factors, text: str, table_order: str | None) -> Factors:
     if table_order == "pyagrum":
         return _rearranged(factors, _first_parent_fastest)
     named = list(_NAMED_SCOPE.finditer(text))
-    if named and len(named) == len(factors.scopes.starts) - 1:
+    are_names = all(re.fullmatch(r"[^(|]+", scope[2]) for scope in named)  # and not, say, P(C | A)
+    if named and are_names and len(named) == len(factors.scopes.starts) - 1:
         as_pyagrum = _rearranged(factors, _first_parent_fastest)
         if all(scope[1] == _PYAGRUM_GAP for scope in named):
             return as_pyagrum
-        are_names = all(re.fullmatch(r"[^(|]+", scope[2]) for scope in named)
-        if are_names and not np.array_equal(as_pyagrum.logs, factors.logs):
+        if not np.array_equal(as_pyagrum.logs, factors.logs):
             raise at_line(
                 1 + text.count("\n", 0, named[0].start()),
                 "a name follows every scope, as in pyAgrum's files, whose tables are in an order of their own. "
                 "Pass table_order='pyagrum' or 'specification'",
             )
-    if not _is_normalised(factors) and _is_normalised(as_pgmpy := _rearranged(factors, _first_fastest)):
-        return as_pgmpy
+    if (miss := _worst_row(factors)) > _ROUNDING:
+        as_pgmpy = _rearranged(factors, _first_fastest)
+        if _worst_row(as_pgmpy) < min(ROW_TOLERANCE, miss / _FAR_BETTER):
+            return as_pgmpy
     return factors
 
 
@@ -99,12 +102,12 @@ def _rearranged(factors: Factors, layout: Layout) -> Factors:
     return factors._replace(logs=logs)
 
 
-def _is_normalised(factors: Factors) -> bool:
-    """Whether every table sums to 1 over the last variable of its scope."""
+def _worst_row(factors: Factors) -> float:
+    """How far from 1 any table's sum over the last variable of its scope is."""
     starts, variables, _, offsets = factors.scopes
     if not np.diff(starts).all() or factors.logs.max(initial=0) > math.log1p(ROW_TOLERANCE):
-        return False
+        return math.inf
     widths = factors.sizes[variables[starts[1:] - 1]]
     widths = np.repeat(widths, np.diff(offsets) // widths)
     sums = np.add.reduceat(np.exp(factors.logs), np.cumsum(widths) - widths)
-    return bool((np.abs(sums - 1) <= ROW_TOLERANCE).all())
+    return float(np.abs(sums - 1).max(initial=0))

@@ -35,7 +35,9 @@ def from_conditionals(states: States, tables: Any) -> Factors:
     widths = np.repeat(widths, np.diff(offsets) // widths)
     starts = np.cumsum(widths) - widths
     sums = np.add.reduceat(found.logs, starts)
-    for row in np.flatnonzero(np.abs(sums - 1) > ROW_TOLERANCE)[:1]:
+    wrong_rows = np.flatnonzero(np.abs(sums - 1) > ROW_TOLERANCE)
+    if len(wrong_rows):
+        row = wrong_rows[0]
         table = offsets.searchsorted(starts[row], "right") - 1
         *parents, child = (labels[k] for k in scopes[table])
         numbers = np.unravel_index(starts[row] - offsets[table], found.sizes[scopes[table]])

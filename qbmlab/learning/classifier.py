@@ -19,6 +19,15 @@ class QBMClassifier(ClassifierMixin, BoltzmannEstimator):
     """A QBM whose further visible qubits hold the label: one for two classes, and otherwise one for each.
 
     It takes QBM's settings. Those qubits are named ("class", k). Predictions condition on the features.
+
+    Example:
+        >>> import qbmlab as ql
+        >>> rows, labels = [[0, 0], [0, 1], [1, 0], [1, 1]], ["off", "off", "on", "on"]
+        >>> ql.QBMClassifier(gamma=0, l2=0.1).fit(rows, labels).predict([[1, 0]]).tolist()
+        ['on']
+
+    References:
+        Amin, Andriyash, Rolfe, Kulchytskyy and Melko, Phys. Rev. X 8, 021050 (2018).
     """
 
     _kind = "QBMClassifier"

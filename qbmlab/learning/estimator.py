@@ -25,7 +25,7 @@ from qbmlab.learning.moments import SamplerReads
 from qbmlab.learning.objective import FROZEN, Fitted, Objective, Start, Step, Stopped
 from qbmlab.learning.observations import Observations, read_weights
 from qbmlab.learning.sampled_fit import SampledFit, Settings, prior_penalty, usual_rate
-from qbmlab.learning.saving import HISTORY, Model
+from qbmlab.learning.saving import HISTORY, TrainedModel
 from qbmlab.learning.stream import RECENT_ROWS, Stream
 from qbmlab.samplers.temperature import Thermostat
 from qbmlab.thermal import rule
@@ -48,7 +48,7 @@ _HASTE = 5  # where a step takes a tenth of a second
 class _Task(NamedTuple):
     """A fit, before it starts."""
 
-    model: Model  # with the machine that it starts from
+    model: TrainedModel  # with the machine that it starts from
     objective: Objective
     observations: Observations
     start: Start
@@ -66,7 +66,7 @@ class BoltzmannEstimator(BaseEstimator):
     l2_: float
     converged_: bool
     n_iter_: int
-    _model: Model
+    _model: TrainedModel
     _cached: dict[np.uint64, PinnedTraces]  # by its key
     _stream_settings: dict[str, Any]
 
@@ -79,7 +79,7 @@ class BoltzmannEstimator(BaseEstimator):
         train_gamma: str = "auto",
         objective: str = "likelihood",
         engine: str = "auto",
-        sampler: Any = None,
+        sampler: dimod.Sampler | None = None,
         sampler_options: Mapping[str, Any] | None = None,
         l2: float | str = "auto",
         max_iter: int | None = None,
@@ -227,7 +227,7 @@ class BoltzmannEstimator(BaseEstimator):
         history = model.history if step is None else [*model.history, _line(step, fitted.machine, self._earlier)]
         self._adopt(model._replace(coding=coding.having_seen(spins), fitted=fitted, history=history))
 
-    def _new_stream(self, task: _Task) -> tuple[Stream, Model]:
+    def _new_stream(self, task: _Task) -> tuple[Stream, TrainedModel]:
         if self.engine == "exact":
             raise ValueError("partial_fit takes sampled steps, so engine must not be 'exact'")
         reads = self._sampler_reads(task)
@@ -263,7 +263,7 @@ class BoltzmannEstimator(BaseEstimator):
             start = old._replace(gamma=objective.untied(objective.tied(continued), gamma))
             classical = classical if old.gamma.any() else old
         coding = coding.having_seen(observations.data.rows)
-        model = Model(coding, hidden, classes, Fitted(start, 0.0), history, "", converged=False)
+        model = TrainedModel(coding, hidden, classes, Fitted(start, 0.0), history, "", converged=False)
         has_rival = objective.trains_gamma and not bound
         return _Task(model, objective, observations, Start(start, classical if has_rival else None, resumed), rng)
 
@@ -306,7 +306,7 @@ class BoltzmannEstimator(BaseEstimator):
         labels = [*task.model.coding.states, *task.model.hidden]
         return SamplerReads(thermostat, labels, self._setting("num_reads", _SAMPLER_READS))
 
-    def _adopt(self, model: Model) -> None:
+    def _adopt(self, model: TrainedModel) -> None:
         # In one step, so that an interrupt never leaves half a model.
         self.__dict__.update(
             _model=model,
@@ -319,7 +319,7 @@ class BoltzmannEstimator(BaseEstimator):
         )
 
     @property
-    def _fitted(self) -> Model:
+    def _fitted(self) -> TrainedModel:
         check_is_fitted(self)
         return self._model
 

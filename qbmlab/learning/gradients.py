@@ -63,6 +63,26 @@ def qbm_gradient(
     `X` is a DataFrame whose columns are the visible variables, or an array of the first ones; the rest of
     `bqm` is hidden. Values are ±1, 0/1, booleans or two strings, and NaN is marginalised. `engine` is
     "exact", "worldlines" (sampled, with about `num_reads` chains for each of the two averages) or "auto".
+
+    Args:
+        bqm: The classical part of H. Λᵥ projects its visible variables onto a row.
+        X: The rows.
+        gamma: The transverse field: a number, or a mapping in which a variable left out has none.
+        sample_weight: Of each row; by default equal.
+        engine, num_reads: As above.
+        seed: For the world lines.
+
+    Returns:
+        A Gradient.
+
+    Example:
+        >>> import dimod, qbmlab as ql
+        >>> free = dimod.BQM({0: 0.0}, {}, 0, "SPIN")
+        >>> round(ql.qbm_gradient(free, [[1], [1], [1], [-1]], gamma=0).linear[0], 6)
+        0.5
+
+    References:
+        Amin, Andriyash, Rolfe, Kulchytskyy and Melko, Phys. Rev. X 8, 021050 (2018).
     """
     model, rng = read_model(bqm), generator(seed)
     checks.choice("engine", engine, ENGINES)

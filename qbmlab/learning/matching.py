@@ -26,14 +26,14 @@ _SUFFICIENT_DECREASE = 1e-4  # Armijo's share of the decrease that the slope pro
 _MOST_HALVINGS = 40
 
 
-class Outcome(Enum):
+class Ending(Enum):
     CONVERGED = auto()
     UNDETERMINED = auto()  # the means are matched, but would be by quite different coefficients too
     IMPOSSIBLE = auto()  # no state has these means
     UNFINISHED = auto()
 
 
-class Point(NamedTuple):
+class Iterate(NamedTuple):
     coefficients: np.ndarray
     member: Member
     cross_entropy: float  # −Tr η ln ρ = θ·m + ln Z
@@ -52,7 +52,7 @@ class Hessian(NamedTuple):
         return self.curvatures[-1] < _SINGLE_CONDITION * self.curvatures[0]
 
 
-class Record(NamedTuple):
+class IterateSummary(NamedTuple):
     """What is kept of each point on the way."""
 
     loss: float
@@ -62,8 +62,8 @@ class Record(NamedTuple):
 
 class Match(NamedTuple):
     coefficients: np.ndarray
-    outcome: Outcome
-    records: list[Record]
+    outcome: Ending
+    records: list[IterateSummary]
 
 
 class Mismatch(NamedTuple):
@@ -71,15 +71,15 @@ class Mismatch(NamedTuple):
     means: np.ndarray
     l2: float
 
-    def at(self, coefficients: np.ndarray) -> Point:
+    def at(self, coefficients: np.ndarray) -> Iterate:
         member = self.family.at(coefficients)
         cross_entropy = float(coefficients @ self.means) + member.log_z
         loss = cross_entropy + self.l2 / 2 * float(coefficients @ coefficients)
         gradient = self.means - member.means + self.l2 * coefficients
         rounding = _ROUNDING * (math.log(self.family.size) + float(np.abs(coefficients).sum()))
-        return Point(coefficients, member, cross_entropy, loss, gradient, rounding)
+        return Iterate(coefficients, member, cross_entropy, loss, gradient, rounding)
 
-    def hessian(self, point: Point, last: Hessian | None, progress: Progress) -> Hessian:
+    def hessian(self, point: Iterate, last: Hessian | None, progress: Progress) -> Hessian:
         """The Hessian at `point`, as cheaply as is safe. Its errors can slow the steps, but not move the minimum."""
         if last and np.abs(point.coefficients - last.coefficients).max() < _NEARBY:
             return last
@@ -89,11 +89,11 @@ class Mismatch(NamedTuple):
                 return rough
         return self._hessian(point, progress, single=False)
 
-    def _hessian(self, point: Point, progress: Progress, *, single: bool) -> Hessian:
+    def _hessian(self, point: Iterate, progress: Progress, *, single: bool) -> Hessian:
         curvatures, axes = eigh(self.family.curvature(point.member, progress, single=single))
         return Hessian(point.coefficients, np.maximum(curvatures, _ROUNDING) + self.l2, axes)
 
-    def is_unbounded(self, point: Point) -> bool:
+    def is_unbounded(self, point: Iterate) -> bool:
         """Whether the means put ⟨H⟩ below the ground energy, which proves that no state has them."""
         shortfall = point.member.spectrum.energies.min() - point.coefficients @ self.means
         return not self.l2 and shortfall > _TOLERANCE * np.abs(point.coefficients).sum() + point.rounding
@@ -101,34 +101,34 @@ class Mismatch(NamedTuple):
 
 def match_means(objective: Mismatch, guess: np.ndarray, max_iter: int) -> Match:
     """Minimise the loss by at most `max_iter` damped Newton steps, from `guess` or a warmer multiple of it."""
-    records: list[Record] = []
+    records: list[IterateSummary] = []
     hessian = None
     with Progress("Learning a state") as progress:
         point = _start(objective, guess)
         while True:
             slope = float(np.abs(point.gradient).max(initial=0))
-            records.append(Record(point.loss, point.cross_entropy, slope))
+            records.append(IterateSummary(point.loss, point.cross_entropy, slope))
             if not point.coefficients.size:
-                return Match(point.coefficients, Outcome.CONVERGED, records)
+                return Match(point.coefficients, Ending.CONVERGED, records)
             if objective.is_unbounded(point):
-                return Match(point.coefficients, Outcome.IMPOSSIBLE, records)
+                return Match(point.coefficients, Ending.IMPOSSIBLE, records)
 
             hessian = objective.hessian(point, hessian, progress)
             step = -hessian.axes @ (point.gradient @ hessian.axes / hessian.curvatures)
             if hessian.curvatures[0] < _FLAT:
                 if slope < _TOLERANCE:
-                    return Match(point.coefficients, Outcome.UNDETERMINED, records)
+                    return Match(point.coefficients, Ending.UNDETERMINED, records)
             elif np.abs(step).max() < _TOLERANCE or slope < point.rounding:
-                return Match(point.coefficients, Outcome.CONVERGED, records)
+                return Match(point.coefficients, Ending.CONVERGED, records)
 
             better = _descend(objective, point, step) if len(records) <= max_iter else None
             if better is None:
-                return Match(point.coefficients, Outcome.UNFINISHED, records)
+                return Match(point.coefficients, Ending.UNFINISHED, records)
             point = better
             progress.advance()
 
 
-def _start(objective: Mismatch, guess: np.ndarray) -> Point:
+def _start(objective: Mismatch, guess: np.ndarray) -> Iterate:
     """The guess, halved until it is no worse than the state at infinite temperature."""
     point = objective.at(guess)
     while point.loss > math.log(objective.family.size) + point.rounding:
@@ -136,7 +136,7 @@ def _start(objective: Mismatch, guess: np.ndarray) -> Point:
     return point
 
 
-def _descend(objective: Mismatch, point: Point, step: np.ndarray) -> Point | None:
+def _descend(objective: Mismatch, point: Iterate, step: np.ndarray) -> Iterate | None:
     """The first of step, step / 2, … that lowers the loss enough, or None."""
     longest = max(_LONGEST_STEP, np.abs(point.coefficients).max())
     step = step * min(1.0, longest / np.abs(step).max())

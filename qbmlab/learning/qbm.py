@@ -41,6 +41,7 @@ class QBM(TransformerMixin, DensityMixin, BoltzmannEstimator):
         learning_rate, num_reads: The first rate, as a share of Newton's step, and the chains or reads for each
             step, when gradients are sampled.
         warm_start: Go on from the current model, such as one whose fit was interrupted.
+        random_state: The seed of the first weights and of any sampling.
 
     X is an array or a DataFrame of 0/1, ±1, booleans or two strings a column. NaN is marginalised.
     The machine is that of Amin, Andriyash, Rolfe, Kulchytskyy and Melko, Phys. Rev. X 8, 021050 (2018).

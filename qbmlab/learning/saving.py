@@ -19,7 +19,7 @@ FORMAT_VERSION = 2
 HISTORY = ["iteration", "loss", "nll", "classical_energy", "quantum_energy", "gamma", "held_out"]
 
 
-class Model(NamedTuple):
+class TrainedModel(NamedTuple):
     """All that a fit leaves."""
 
     coding: Coding
@@ -31,7 +31,7 @@ class Model(NamedTuple):
     converged: bool
 
 
-def save(path: store.PathLike, kind: str, settings: dict[str, Any], model: Model) -> None:
+def save(path: store.PathLike, kind: str, settings: dict[str, Any], model: TrainedModel) -> None:
     settings = settings | {"sampler": None, "sampler_options": None}
     if not isinstance(settings["random_state"], Integral):
         settings["random_state"] = None
@@ -57,12 +57,12 @@ def save(path: store.PathLike, kind: str, settings: dict[str, Any], model: Model
     store.save(path, kind, FORMAT_VERSION, header, arrays)
 
 
-def load(path: store.PathLike, kind: str) -> tuple[dict[str, Any], Model]:
+def load(path: store.PathLike, kind: str) -> tuple[dict[str, Any], TrainedModel]:
     """The settings and the model."""
     return store.load(path, kind, FORMAT_VERSION, _build)
 
 
-def _build(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> tuple[dict[str, Any], Model]:
+def _build(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> tuple[dict[str, Any], TrainedModel]:
     if header["version"] == 1:
         header = header | {"unanswered": store.encode(()), "l2": math.nan, "converged": False}
         arrays = arrays | {"history": np.pad(arrays["history"], ((0, 0), (0, 1)), constant_values=math.nan)}
@@ -75,7 +75,9 @@ def _build(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> tuple[dict[
     if arrays["history"].shape[1:] != (len(HISTORY),) or not len(arrays["history"]):
         raise ValueError("its history is damaged")
     history = list(map(tuple, arrays["history"].tolist()))
-    model = Model(coding, hidden, np.array(classes, dtype), fitted, history, header["engine"], header["converged"])
+    model = TrainedModel(
+        coding, hidden, np.array(classes, dtype), fitted, history, header["engine"], header["converged"]
+    )
     return _settings(header["settings"]), model
 
 

@@ -15,7 +15,7 @@ from qbmlab.exact import paulis
 from qbmlab.exact.family import PauliFamily
 from qbmlab.exact.gibbs import DenseState
 from qbmlab.exact.state import GibbsState
-from qbmlab.learning.matching import Match, Mismatch, Outcome, match_means
+from qbmlab.learning.matching import Ending, Match, Mismatch, match_means
 from qbmlab.learning.targets import read_target, read_terms, variables_of
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class LearnedState:
 
     def __init__(self, coefficients: dict[str, float], match: Match, entropy: float | None, states: States) -> None:
         self.coefficients = coefficients
-        self.converged = match.outcome is Outcome.CONVERGED
+        self.converged = match.outcome is Ending.CONVERGED
         self._records = match.records
         self._entropy = entropy
         self._states = states
@@ -139,18 +139,18 @@ def _needed(labels: list[str], means: np.ndarray) -> np.ndarray:
 
 def _report(match: Match, l2: float, max_iter: int) -> None:
     """Raise or warn, unless the fit converged."""
-    if match.outcome is Outcome.IMPOSSIBLE:
+    if match.outcome is Ending.IMPOSSIBLE:
         raise checks.ConvergenceError(
             f"no state has the expectation values in target, so with l2=0 there is no best Hamiltonian; noise can "
             f"cause this, and {_CURE}"
         )
-    if match.outcome is Outcome.UNDETERMINED:
+    if match.outcome is Ending.UNDETERMINED:
         warnings.warn(
             f"target is too nearly pure, or too noisy, to determine a finite Hamiltonian with l2={l2:g}: quite "
             f"different coefficients would fit as well; {_CURE}",
             stacklevel=3,
         )
-    if match.outcome is Outcome.UNFINISHED:
+    if match.outcome is Ending.UNFINISHED:
         warnings.warn(
             f"learn_state stopped short of a minimum after {len(match.records) - 1} steps, with a gradient of "
             f"{match.records[-1].gradient:.2g}; raise max_iter={max_iter}, or l2={l2:g} if target is noisy or cold",

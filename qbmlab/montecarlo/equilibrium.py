@@ -42,6 +42,7 @@ class Chains:
         ladder: The β of each rung. It ends at the last target, and unless that is its only rung it starts at 0.
         spacing: Sweeps between draws.
         time: The longest autocorrelation time in the last round, in draws.
+        frequencies: Of the population's events, in the last run that was checked.
         descents: Walkers that went from the hottest rung to the coldest in that round.
         settled_round: That round's record, if it passed and the chains had been warmed up before it.
         sweeps: Of each rung, so far.
@@ -56,6 +57,7 @@ class Chains:
         self.ladder = targets[-1:]
         self.spacing = 1
         self.time = math.inf
+        self.frequencies = np.empty(0)
         self.descents = 0
         self.settled_round: Record | None = None
         self.sweeps = 0
@@ -168,7 +170,7 @@ class Chains:
         length = record.states.shape[1] // 2
         states = record.states[:, : 2 * length].reshape(2 * CHAINS, length, -1)
         frequencies = self.population.frequencies(states)
-        pooled = frequencies.mean(axis=0)
+        self.frequencies = pooled = frequencies.mean(axis=0)
         longest = autocorrelation_time(frequencies, pooled * (1 - pooled), length).max(initial=0)
 
         # Rounding alone can give one state energies that differ by this much, in units of the model.

@@ -18,7 +18,7 @@ from qbmlab.montecarlo.moves.spins import random_spins
 from qbmlab.montecarlo.populations.base import Path
 from qbmlab.montecarlo.populations.ising import IsingPopulation
 from qbmlab.montecarlo.populations.spins import SpinPopulation
-from qbmlab.montecarlo.solvers.anneal import Plan, anneal, flip_range, geometric
+from qbmlab.montecarlo.solvers.anneal import SweepSchedule, anneal, flip_range, geometric
 from qbmlab.montecarlo.solvers.search import search, search_ladder
 
 _FIRST_SWEEPS, _QUENCH_SWEEPS = 128, 8
@@ -114,7 +114,7 @@ class Valleys:
 
     def _descend(self, states: np.ndarray, betas: np.ndarray, progress: Progress) -> np.ndarray:
         """Anneal `states` in place, and keep the best as floors. Returns their energies."""
-        anneal(self._model, states, Plan(betas, len(betas)), stream_key(self._rng), progress)
+        anneal(self._model, states, SweepSchedule(betas, len(betas)), stream_key(self._rng), progress)
         known = np.concatenate([self.floors, states])
         depths = energies(self._ising, known)
         # Valleys of one depth are not told apart, which also merges a state with its mirror image.

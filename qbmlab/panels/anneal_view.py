@@ -6,8 +6,7 @@ from collections.abc import Hashable, Mapping
 import dimod
 
 from qbmlab.annealing.bath import OhmicBath
-from qbmlab.annealing.run import Anneal
-from qbmlab.annealing.run import anneal as run_anneal
+from qbmlab.annealing.run import Anneal, anneal as run_anneal
 from qbmlab.annealing.schedule import Schedule
 from qbmlab.core.checks import ConvergenceError
 from qbmlab.core.model import read_model
@@ -22,6 +21,18 @@ def anneal(bqm: dimod.BinaryQuadraticModel, *, schedule: Schedule | None = None)
     """The levels' populations along an open anneal. The spectrum is found once.
 
     The controls are `time_ns` and `temperature_mk`. `panel.result` is what `ql.anneal` would return.
+
+    Args:
+        bqm: The model.
+        schedule: The device's A(s) and B(s).
+
+    Example:
+        >>> import dimod, qbmlab as ql
+        >>> pair = dimod.BQM({"a": 0.5}, {"ab": -1}, 0, "SPIN")
+        >>> panel = ql.panels.anneal(pair)
+        >>> panel.controls["temperature_mk"].value = 12
+        >>> panel.result.bath.temperature_mk
+        12.0
     """
     run: Anneal | None = None
     if len(read_model(bqm).variables) <= _MOST_PREPARED:
@@ -52,6 +63,17 @@ def protocol(
 
     With an `initial_state` it is a reverse anneal. The other control is `temperature_mk`, and `panel.result` is what
     `ql.anneal` would return.
+
+    Args:
+        bqm: The model.
+        initial_state: Each variable's value at the start.
+        schedule: The device's A(s) and B(s).
+
+    Example:
+        >>> import dimod, qbmlab as ql
+        >>> pair = dimod.BQM({"a": 0.5}, {"ab": -1}, 0, "SPIN")
+        >>> ql.panels.protocol(pair).result.time_ns
+        12000.0
     """
 
     def draw(panel: Panel) -> Answer:

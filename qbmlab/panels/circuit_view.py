@@ -18,6 +18,17 @@ def thermalization(bqm: dimod.BinaryQuadraticModel, *, beta: float | None = None
     """The circuit for a model of up to 8 spins, and its distribution. A click on the graph clamps a spin.
 
     The controls are `temperature`, `method` and `layers`. `panel.result` is what `thermalize` returned.
+
+    Args:
+        bqm: The model.
+        beta: Where the temperature starts.
+        seed: For the circuit's first angles.
+
+    Example:
+        >>> import dimod, qbmlab as ql
+        >>> pair = dimod.BQM({"a": 0.5}, {"ab": -1}, 0, "SPIN")
+        >>> ql.panels.thermalization(pair).result.circuit.num_qubits
+        4
     """
     size = len(read_model(bqm).variables)
     if size > _MOST_SPINS:

@@ -43,7 +43,19 @@ class Control(traitlets.HasTraits):
 
 
 class Slider(Control):
-    """A number. The track runs from `min` to `max`, and a value that is typed or set may lie beyond it."""
+    """A number. The track runs from `min` to `max`, and a value that is typed or set may lie beyond it.
+
+    Args:
+        label: Shown beside it.
+        value: Where it starts.
+        min, max: The ends of the track.
+        log: Whether the track is logarithmic.
+
+    Example:
+        >>> import qbmlab as ql
+        >>> ql.panels.Slider("temperature", 1, 0.1, 10, log=True).value
+        1.0
+    """
 
     def __init__(self, label: str, value: float, min: float, max: float, *, log: bool = False) -> None:
         self.log = log
@@ -66,7 +78,18 @@ class Slider(Control):
 
 
 class Menu(Control):
-    """One of `options`."""
+    """One of `options`.
+
+    Args:
+        label: Shown beside it.
+        value: The option chosen at first.
+        options: In the order shown.
+
+    Example:
+        >>> import qbmlab as ql
+        >>> ql.panels.Menu("method", "exact", ["exact", "gibbs"]).value
+        'exact'
+    """
 
     def __init__(self, label: str, value: Hashable, options: Iterable[Hashable]) -> None:
         self.options = tuple(options)

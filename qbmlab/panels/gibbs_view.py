@@ -41,6 +41,14 @@ def gibbs(
         beta: Where the temperature starts; by default at the size of the largest bias.
         gamma: Where the transverse field starts. Given a mapping, the slider multiplies all its fields, from 1.
         seed: For the samples.
+
+    Example:
+        >>> import dimod, qbmlab as ql
+        >>> pair = dimod.BQM({"a": 0.5}, {"ab": -1}, 0, "SPIN")
+        >>> panel = ql.panels.gibbs(pair)
+        >>> panel.clamps["a"].value = 1
+        >>> panel.result.variables
+        ('b',)
     """
     model = SpinModel(bqm)
     rng = generator(seed)

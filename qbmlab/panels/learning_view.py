@@ -54,7 +54,13 @@ class TrainingCurve(Panel):
 
 
 def training_curve() -> TrainingCurve:
-    """A live plot of the loss: display it, then `model.fit(X, callback=curve)`."""
+    """A live plot of the loss: display it, then `model.fit(X, callback=curve)`.
+
+    Example:
+        >>> import qbmlab as ql
+        >>> curve = ql.panels.training_curve()
+        >>> model = ql.QBM(gamma=0).fit([[0, 0], [1, 1], [1, 0], [0, 1], [1, 1]], callback=curve)
+    """
     return TrainingCurve()
 
 
@@ -62,6 +68,15 @@ def qbm(*, num_qubits: int = 6, seed: int = 0) -> Panel:
     """Three machines trained on a mixture of noisy modes.
 
     The controls are `gamma`, `modes` and `agreement`. `panel.result` holds the fitted machines by name.
+
+    Args:
+        num_qubits: Up to 10.
+        seed: For the modes.
+
+    Example:
+        >>> import qbmlab as ql
+        >>> len(ql.panels.qbm(num_qubits=3).result)
+        3
     """
     size = checks.integer("num_qubits", num_qubits, minimum=2)
     if size > _MOST_QUBITS:

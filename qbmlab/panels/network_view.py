@@ -21,6 +21,18 @@ def network(net: MarkovNetwork, *, seed: int | None = None) -> Panel:
 
     At the control `temperature`, every factor is raised to the power 1/T. `panel.result` holds the marginals.
     A network too wide for elimination is sampled, from `seed`.
+
+    Args:
+        net: The network.
+        seed: For its samples, if it needs any.
+
+    Example:
+        >>> import qbmlab as ql
+        >>> net = ql.MarkovNetwork({"a": 2, "b": 2}, [(["a", "b"], [[3, 1], [1, 3]])])
+        >>> panel = ql.panels.network(net)
+        >>> panel.clamps["a"].value = 1
+        >>> round(panel.result["b"].probability({"b": 1}), 2)
+        0.75
     """
     if not isinstance(net, MarkovNetwork):
         raise ValueError(f"net must be a MarkovNetwork, got {type(net).__name__}; see MarkovNetwork.from_bqm")

@@ -28,6 +28,11 @@ class Answer:
         errors: Their standard errors, if they are sampled.
         listing: Text in a fixed font, such as a circuit.
         disabled: For each control that has no use now, the reason.
+
+    Example:
+        >>> import qbmlab as ql
+        >>> ql.panels.Answer("Half are up.", result=0.5).result
+        0.5
     """
 
     text: str
@@ -42,11 +47,23 @@ class Answer:
 class Panel(View):
     """Controls above their answer. `draw(panel)` reads `panel[name]` and `panel.clamped`, and returns an `Answer`.
 
+    Args:
+        draw: Called again after each move.
+        controls: By the names under which `draw` reads them.
+        diagram: Of variables that a click clamps.
+
     Attributes:
         controls: Each `Slider` or `Menu` by name. Setting its `value` redraws the panel before it returns.
         clamps: The same for each variable of the diagram. A `value` of None frees it.
         text, figure, result: Those of the current answer. While there is none, the last two are None.
         error: What `draw` raised at the last move, or None. The panel shows it, since JupyterLab would not.
+
+    Example:
+        >>> import qbmlab as ql
+        >>> def draw(panel):
+        ...     return ql.panels.Answer(f"β = {1 / panel['T']}")
+        >>> ql.panels.Panel(draw, {"T": ql.panels.Slider("temperature", 2, 0.1, 10)}).text
+        'β = 0.5'
     """
 
     def __init__(

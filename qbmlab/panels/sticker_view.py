@@ -14,7 +14,19 @@ _SHOWN = 1e-5  # how closely the slider gives its own lowest value
 
 
 def budget(sticker: Sticker) -> Panel:
-    """A slider `budget`, and the solver, setting and reads to use for it. `panel.result` is the setting."""
+    """A slider `budget`, and the solver, setting and reads to use for it. `panel.result` is the setting.
+
+    Args:
+        sticker: What `window_sticker` returned.
+
+    Example:
+        >>> import pandas, qbmlab as ql
+        >>> reads = {"instance": [0, 0, 1, 1] * 2, "sweeps": [1, 2] * 4, "energy": [-3, -4, -5, -6, -4, -3, -6, -5]}
+        >>> table = pandas.DataFrame(reads).assign(resource=reads["sweeps"], solver=list("aaaabbbb"))
+        >>> sticker = ql.window_sticker(table, metric="success", seed=0)
+        >>> list(ql.panels.budget(sticker).result)
+        ['sweeps']
+    """
     budgets = sticker.budgets
     curves = profiles(sticker).update_layout(margin_t=40, height=360)
 

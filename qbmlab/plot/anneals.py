@@ -39,7 +39,19 @@ def _with_pauses(figure: go.Figure, run: Anneal) -> go.Figure:
 
 
 def levels(run: Anneal, *, count: int = 6, title: str = "") -> go.Figure:
-    """The lowest excited levels of an anneal, above its ground state."""
+    """The lowest excited levels of an anneal, above its ground state.
+
+    Args:
+        run: What `anneal` returned.
+        count: The most levels.
+        title: Above the figure.
+
+    Example:
+        >>> import dimod, qbmlab as ql
+        >>> pair = dimod.BQM({"a": 0.5}, {"ab": -1}, 0, "SPIN")
+        >>> run = ql.anneal(pair, time_ns=1000, bath=ql.OhmicBath())
+        >>> figure = ql.plot.levels(run)
+    """
     gaps = (run.levels - run.levels[:, :1])[:, 1 : checks.integer("count", count) + 1]
     axis = _Axis.of(run)
     figure = curves(
@@ -56,6 +68,17 @@ def populations(run: Anneal, *, count: int = 4, title: str = "") -> go.Figure:
     """The lowest levels' populations, with their equilibrium values dashed and the freeze-out point marked.
 
     If the model has several ground states, a further curve adds up that many of the lowest levels.
+
+    Args:
+        run: What `anneal` returned.
+        count: The most levels.
+        title: Above the figure.
+
+    Example:
+        >>> import dimod, qbmlab as ql
+        >>> pair = dimod.BQM({"a": 0.5}, {"ab": -1}, 0, "SPIN")
+        >>> run = ql.anneal(pair, time_ns=1000, bath=ql.OhmicBath())
+        >>> figure = ql.plot.populations(run)
     """
     axis = _Axis.of(run)
     num_levels = run.populations.shape[1]

@@ -27,6 +27,17 @@ def curves(
     """One named curve for each of `series`: values at `x`, one constant, or a pandas Series indexed by its own x.
 
     Estimates get error bars. Names in `dashed` are drawn as references, and those in `dots` without a line.
+
+    Args:
+        x: Numbers, or names.
+        series, dashed, dots: As above.
+        log_x, log_y: Whether that axis is logarithmic.
+        x_title, y_title: Along the axes.
+        title: Above the figure.
+
+    Example:
+        >>> import qbmlab as ql
+        >>> figure = ql.plot.curves([1, 2, 3], {"measured": [1.2, 0.9, 1.0], "theory": 1}, dashed=["theory"])
     """
     traces = []
     for number, (name, values) in enumerate(series.items()):
@@ -63,7 +74,17 @@ def curves(
 
 
 def matrix(values: Any, *, title: str = "", x_title: str = "", y_title: str = "") -> go.Figure:
-    """A matrix as a heat map with zero in white: its real part, or its modulus if it is complex."""
+    """A matrix as a heat map with zero in white: its real part, or its modulus if it is complex.
+
+    Args:
+        values: Any two-dimensional array.
+        x_title, y_title: Along the axes.
+        title: Above the figure.
+
+    Example:
+        >>> import qbmlab as ql
+        >>> figure = ql.plot.matrix([[1, -0.5], [-0.5, 1]])
+    """
     values = np.real_if_close(np.asarray(values))
     values = np.abs(values) if np.iscomplexobj(values) else values
     reach = float(np.abs(values).max(initial=0)) or 1.0
@@ -73,7 +94,16 @@ def matrix(values: Any, *, title: str = "", x_title: str = "", y_title: str = ""
 
 
 def images(rows: Mapping[Hashable, Any], *, title: str = "") -> go.Figure:
-    """Pictures in named rows, each an array (pictures, height, width) from 0, white, to 1, black; NaN is blue."""
+    """Pictures in named rows, each an array (pictures, height, width) from 0, white, to 1, black; NaN is blue.
+
+    Args:
+        rows: From the name of each row to its pictures.
+        title: Above the figure.
+
+    Example:
+        >>> import qbmlab as ql
+        >>> figure = ql.plot.images({"checks": [[[0, 1], [1, 0]]]})
+    """
     strips = [np.asarray(pictures, float) for pictures in rows.values()]
     count, height, width = np.max([strip.shape for strip in strips], axis=0)
     sheet = np.full((len(strips) * (height + 1) + 1, count * (width + 1) + 1), np.nan, np.float32)
@@ -99,7 +129,17 @@ def images(rows: Mapping[Hashable, Any], *, title: str = "") -> go.Figure:
 
 
 def beside(*figures: go.Figure, title: str = "") -> go.Figure:
-    """Figures in a row. Series of the same name share a colour and one entry in the legend."""
+    """Figures in a row. Series of the same name share a colour and one entry in the legend.
+
+    Args:
+        figures: From left to right.
+        title: Above the figure.
+
+    Example:
+        >>> import qbmlab as ql
+        >>> line = ql.plot.curves([0, 1], {"rising": [0, 1]})
+        >>> figure = ql.plot.beside(line, line)
+    """
     gap = 0.1 if len(figures) < 4 else 0.07
     width = (1 - gap * (len(figures) - 1)) / len(figures)
     top = 70 + 30 * bool(title)

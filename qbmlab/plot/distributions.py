@@ -76,6 +76,17 @@ def distribution(shown: Shown, *, top: int = 32, title: str = "") -> go.Figure:
     """Bars for each joint state, or for the `top` likeliest. Pass a mapping of names to compare several.
 
     A network's marginals get one stacked bar for each of the first `top` variables.
+
+    Args:
+        shown: A Distribution or a SampleSet, or a mapping from names to those.
+        top: The most bars.
+        title: Above the figure.
+
+    Example:
+        >>> import dimod, qbmlab as ql
+        >>> pair = dimod.BQM({"a": 0.5}, {"ab": -1}, 0, "SPIN")
+        >>> exact = ql.gibbs_distribution(pair)
+        >>> figure = ql.plot.distribution(exact)
     """
     each = named(shown)
     if len(each) > 1 and all(d.variables == (name,) for name, d in each.items()):
@@ -92,6 +103,17 @@ def state_grid(shown: Shown, *, top: int = 16, title: str = "") -> go.Figure:
     """Bars for the `top` likeliest states, each above a column of cells that has a named row for every variable.
 
     Up to `top` states are all shown, in their own order. Pass a mapping of names to compare several distributions.
+
+    Args:
+        shown: A Distribution or a SampleSet, or a mapping from names to those.
+        top: The most states.
+        title: Above the figure.
+
+    Example:
+        >>> import dimod, qbmlab as ql
+        >>> pair = dimod.BQM({"a": 0.5}, {"ab": -1}, 0, "SPIN")
+        >>> exact = ql.gibbs_distribution(pair)
+        >>> figure = ql.plot.state_grid(exact)
     """
     each = named(shown)
     first = next(iter(each.values()))
@@ -157,6 +179,17 @@ def energy_levels(bqm: dimod.BinaryQuadraticModel, shown: Shown, *, title: str =
     """The total probability at each energy, whose degeneracy g is given below it.
 
     A model with more than 40 levels is binned.
+
+    Args:
+        bqm: The model that gives the energies.
+        shown: A Distribution or a SampleSet, or a mapping from names to those.
+        title: Above the figure.
+
+    Example:
+        >>> import dimod, qbmlab as ql
+        >>> pair = dimod.BQM({"a": 0.5}, {"ab": -1}, 0, "SPIN")
+        >>> exact = ql.gibbs_distribution(pair)
+        >>> figure = ql.plot.energy_levels(pair, exact)
     """
     model = read_model(bqm)
     energies = all_energies(model.ising)

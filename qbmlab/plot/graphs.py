@@ -23,7 +23,19 @@ def network(
     observed: Collection[Hashable] = (),
     title: str = "",
 ) -> go.Figure:
-    """Colour is the probability of a node's last state, and hovering gives them all. `observed` nodes are squares."""
+    """Colour is the probability of a node's last state, and hovering gives them all. `observed` nodes are squares.
+
+    Args:
+        net: The network whose graph is drawn.
+        marginals: By default, those without evidence.
+        observed: The variables of the evidence.
+        title: Above the figure.
+
+    Example:
+        >>> import qbmlab as ql
+        >>> net = ql.MarkovNetwork({"a": 2, "b": 2}, [(["a", "b"], [[3, 1], [1, 3]])])
+        >>> figure = ql.plot.network(net, net.marginals({"a": 1}), observed=["a"])
+    """
     graph = structure(net)
     marginals = net.marginals() if marginals is None else marginals
     named = len(graph) <= _MOST_NAMED

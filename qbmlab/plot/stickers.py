@@ -24,6 +24,18 @@ def profiles(
     """Score against budget with 95% bands, for one sticker or several by name. Open markers lack enough reads.
 
     A sticker of several solvers shows their fixed strategies, unless others are asked for.
+
+    Args:
+        stickers: What `window_sticker` returned, or a mapping from names to those.
+        strategies: Which to draw.
+        title: Above the figure.
+
+    Example:
+        >>> import pandas, qbmlab as ql
+        >>> reads = {"instance": [0, 0, 1, 1] * 2, "sweeps": [1, 2] * 4, "energy": [-3, -4, -5, -6, -4, -3, -6, -5]}
+        >>> table = pandas.DataFrame(reads).assign(resource=reads["sweeps"], solver=list("aaaabbbb"))
+        >>> sticker = ql.window_sticker(table, metric="success", seed=0)
+        >>> figure = ql.plot.profiles(sticker)
     """
     named = stickers if isinstance(stickers, Mapping) else {"": stickers}
     if len({(sticker.resource, sticker.metric) for sticker in named.values()}) != 1:
@@ -44,6 +56,18 @@ def differences(sticker: Sticker, solver: Hashable | None = None, *, title: str 
     """One solver's score less each other's, paired by instance. Where a band leaves out 0, the race is decided.
 
     The `solver` is by default the first.
+
+    Args:
+        sticker: What `window_sticker` returned.
+        solver: One of its solvers.
+        title: Above the figure.
+
+    Example:
+        >>> import pandas, qbmlab as ql
+        >>> reads = {"instance": [0, 0, 1, 1] * 2, "sweeps": [1, 2] * 4, "energy": [-3, -4, -5, -6, -4, -3, -6, -5]}
+        >>> table = pandas.DataFrame(reads).assign(resource=reads["sweeps"], solver=list("aaaabbbb"))
+        >>> sticker = ql.window_sticker(table, metric="success", seed=0)
+        >>> figure = ql.plot.differences(sticker, "a")
     """
     if len(sticker.solvers) < 2:
         raise ValueError("differences needs a sticker of several solvers")
@@ -100,6 +124,18 @@ def parameters(sticker: Sticker, solver: Hashable | None = None, *, title: str =
     """Each parameter against budget: the average best in hindsight, the fixed choice, and its smooth fit.
 
     Of several solvers, the default is the one that does best at the largest budget.
+
+    Args:
+        sticker: What `window_sticker` returned.
+        solver: One of its solvers.
+        title: Above the figure.
+
+    Example:
+        >>> import pandas, qbmlab as ql
+        >>> reads = {"instance": [0, 0, 1, 1] * 2, "sweeps": [1, 2] * 4, "energy": [-3, -4, -5, -6, -4, -3, -6, -5]}
+        >>> table = pandas.DataFrame(reads).assign(resource=reads["sweeps"], solver=list("aaaabbbb"))
+        >>> sticker = ql.window_sticker(table, metric="success", seed=0)
+        >>> figure = ql.plot.parameters(sticker, "a")
     """
     figures = []
     for name, rows in _rows_of(sticker.parameters, sticker, solver).groupby("parameter", sort=False):
@@ -126,7 +162,20 @@ def parameters(sticker: Sticker, solver: Hashable | None = None, *, title: str =
 
 
 def meta_parameters(sticker: Sticker, solver: Hashable | None = None, *, title: str = "") -> go.Figure:
-    """The share of the budget spent exploring, and the cost τ of a trial: the best found, and the smooth fit."""
+    """The share of the budget spent exploring, and the cost τ of a trial: the best found, and the smooth fit.
+
+    Args:
+        sticker: What `window_sticker` returned.
+        solver: One of its solvers.
+        title: Above the figure.
+
+    Example:
+        >>> import pandas, qbmlab as ql
+        >>> reads = {"instance": [0, 0, 1, 1] * 2, "sweeps": [1, 2] * 4, "energy": [-3, -4, -5, -6, -4, -3, -6, -5]}
+        >>> table = pandas.DataFrame(reads).assign(resource=reads["sweeps"], solver=list("aaaabbbb"))
+        >>> sticker = ql.window_sticker(table, metric="success", seed=0)
+        >>> figure = ql.plot.meta_parameters(sticker, "a")
+    """
     figures = []
     for column, name in {"explore_frac": "ExploreFrac", "tau": "τ"}.items():
         series: dict[Hashable, Any] = {}
@@ -164,6 +213,17 @@ def scaling(
     """Time to solution against problem size, from `ql.scaling`, with 95% bars and the fitted lines.
 
     Given `stickers` instead, as {solver: {size: sticker}}, it is the score at a `budget` that each of them has.
+
+    Args:
+        growth: What `ql.scaling` returned.
+        stickers, budget: As above.
+        strategy: Whose score is drawn from the stickers.
+        title: Above the figure.
+
+    Example:
+        >>> import pandas, qbmlab as ql
+        >>> reads = {"instance": [0, 1], "num_variables": [10, 20], "resource": [5, 500], "energy": 0, "optimum": 0}
+        >>> figure = ql.plot.scaling(ql.scaling(pandas.DataFrame(reads)))
     """
     if isinstance(growth, Scaling):
         return _times_to_solution(growth, title)
@@ -241,7 +301,20 @@ def advice(choice: Choice) -> str:
 
 
 def sticker_html(sticker: Sticker, path: store.PathLike, *, title: str = "Window sticker") -> None:
-    """Write the sticker's figures and recommendations as one page that needs no network."""
+    """Write the sticker's figures and recommendations as one page that needs no network.
+
+    Args:
+        sticker: What `window_sticker` returned.
+        path: The file to write.
+        title: The page's heading.
+
+    Example:
+        >>> import pandas, pathlib, tempfile, qbmlab as ql
+        >>> reads = {"instance": [0, 0, 1, 1] * 2, "sweeps": [1, 2] * 4, "energy": [-3, -4, -5, -6, -4, -3, -6, -5]}
+        >>> table = pandas.DataFrame(reads).assign(resource=reads["sweeps"], solver=list("aaaabbbb"))
+        >>> sticker = ql.window_sticker(table, metric="success", seed=0)
+        >>> ql.plot.sticker_html(sticker, pathlib.Path(tempfile.mkdtemp(), "sticker.html"))
+    """
     is_race = len(sticker.solvers) > 1
     figures = [profiles(sticker, title="Performance")]
     if is_race:

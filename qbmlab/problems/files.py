@@ -23,7 +23,7 @@ _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _LIKE_AN_ENTRY = re.compile(r'[\s"]*\d+[\s,;|"]+\d+[\s,;|"]')
 
 
-def read_instance(path: PathLike, *, format: str, vartype: dimod.typing.VartypeLike | None = None) -> Instance:
+def read_instance(path: PathLike, *, format: str, vartype: dimod.Vartype | str | None = None) -> Instance:
     """Read a problem from a text file, which may be a .gz. docs/formats.md has the details.
 
     Args:
@@ -35,11 +35,22 @@ def read_instance(path: PathLike, *, format: str, vartype: dimod.typing.VartypeL
             "coo": dimod's rows `i j bias`, under a line `# vartype=...`.
             "qbsolv": a line `p qubo ...`, then `i j q`, each of which counts once.
         vartype: For a "coo" file that does not give its own.
+
+    Returns:
+        An Instance, whose optimum is unknown.
+
+    Example:
+        >>> import pathlib, tempfile, qbmlab as ql
+        >>> path = pathlib.Path(tempfile.mkdtemp(), "edge.txt")
+        >>> _ = path.write_text("2 1\\n1 2 5\\n")
+        >>> float(ql.read_instance(path, format="maxcut").bqm.energy({0: 1, 1: -1}))
+        -5.0
     """
     checks.choice("format", format, _FORMATS)
     if vartype is not None and format != "coo":
         raise ValueError(f"vartype is for format='coo'; format={format!r} has its own")
-    stated = None if vartype is None else dimod.as_vartype(vartype)
+    name = getattr(vartype, "name", vartype)
+    stated = None if name is None else dimod.Vartype[checks.choice("vartype", name, ("SPIN", "BINARY"))]
     return Instance(parse_text(path, lambda text: _model(text, format, stated), format))
 
 
@@ -129,7 +140,9 @@ def _entries(lines: list[str], has_header: bool) -> tuple[int, np.ndarray, np.nd
         raise at_line(place, f"it promises {first[1]:.0f} entries, but {len(table)} follow")
     base, limit = (1, int(first[0])) if has_header else (0, MOST_VARIABLES - 1)
     ends = table[:, :2]
-    for row in np.flatnonzero(((ends < base) | (ends > limit) | (ends % 1 != 0)).any(axis=1))[:1]:
+    wrong_rows = np.flatnonzero(((ends < base) | (ends > limit) | (ends % 1 != 0)).any(axis=1))
+    if len(wrong_rows):
+        row = wrong_rows[0]
         place = [place for place, _ in _numeric_rows(lines, start)][row]
         raise at_line(
             place, f"it must start with two whole numbers from {base} to {limit}, got {_quoted(lines, place)}"

@@ -6,6 +6,7 @@ from collections.abc import Hashable
 from typing import Any
 
 import dimod
+import networkx as nx
 import numpy as np
 
 from qbmlab.core import checks
@@ -20,6 +21,23 @@ def wishart(num_variables: int, *, alpha: float = 0.5, seed: int | None = None) 
     """A fully connected problem with a planted ground state t (Hamze et al.'s Wishart ensemble).
 
     J = WWᵀ/N off the diagonal, where W has round(αN) Gaussian columns orthogonal to t. Small α is hard.
+
+    Args:
+        num_variables: N.
+        alpha: α.
+        seed: For the random numbers.
+
+    Returns:
+        An Instance, with its `planted` state and `optimum`.
+
+    Example:
+        >>> import qbmlab as ql
+        >>> problem = ql.wishart(12, seed=0)
+        >>> bool(abs(problem.bqm.energy(problem.planted) - problem.optimum) < 1e-9)
+        True
+
+    References:
+        Hamze, Raymond, Pattison, Biswas and Katzgraber, Phys. Rev. E 101, 052102 (2020).
     """
     size = checks.integer("num_variables", num_variables, minimum=2)
     columns = round(checks.number("alpha", alpha, minimum=0, strict=True) * size)
@@ -34,17 +52,51 @@ def wishart(num_variables: int, *, alpha: float = 0.5, seed: int | None = None) 
     return Instance(bqm, float(-(w**2).sum() / (2 * size)), dict(enumerate(planted.tolist())))
 
 
-def bimodal(graph: Any, *, seed: int | None = None) -> Instance:
-    """J = ±1 at random on each edge of a networkx graph, and no fields."""
+def bimodal(graph: nx.Graph, *, seed: int | None = None) -> Instance:
+    """J = ±1 at random on each edge of a networkx graph, and no fields.
+
+    Args:
+        graph: Its nodes become the variables.
+        seed: For the random numbers.
+
+    Returns:
+        An Instance.
+
+    Example:
+        >>> import networkx, qbmlab as ql
+        >>> sorted(set(ql.bimodal(networkx.complete_graph(8), seed=0).bqm.quadratic.values())) == [-1, 1]
+        True
+
+    References:
+        Rønnow et al., Science 345, 420 (2014).
+    """
     nodes, edges = _numbered(graph)
     return Instance(_ising(nodes, edges, generator(seed).choice([-1.0, 1.0], len(edges))))
 
 
-def frustrated_loops(graph: Any, *, alpha: float = 0.25, min_length: int = 8, seed: int | None = None) -> Instance:
+def frustrated_loops(graph: nx.Graph, *, alpha: float = 0.25, min_length: int = 8, seed: int | None = None) -> Instance:
     """A sum of round(αN) random loops of a networkx graph, each with one frustrated edge (Hen et al.).
 
     One random state minimises every loop at once, so it is a ground state. Loops shorter than
     `min_length` are discarded, since they make the problem easy.
+
+    Args:
+        graph: Its nodes become the variables.
+        alpha: α, the loops for each of the N variables.
+        min_length: In edges.
+        seed: For the random numbers.
+
+    Returns:
+        An Instance, with its `planted` state and `optimum`.
+
+    Example:
+        >>> import networkx, qbmlab as ql
+        >>> problem = ql.frustrated_loops(networkx.grid_2d_graph(8, 8), seed=0)
+        >>> bool(abs(problem.bqm.energy(problem.planted) - problem.optimum) < 1e-9)
+        True
+
+    References:
+        Hen, Job, Albash, Rønnow, Troyer and Lidar, Phys. Rev. A 92, 042325 (2015).
     """
     nodes, edges = _numbered(graph)
     num_loops = max(round(checks.number("alpha", alpha, minimum=0, strict=True) * len(nodes)), 1)
@@ -92,7 +144,7 @@ class _Links:
         return path[reached[node] :]
 
 
-def _numbered(graph: Any) -> tuple[list[Hashable], np.ndarray]:
+def _numbered(graph: nx.Graph) -> tuple[list[Hashable], np.ndarray]:
     if not hasattr(graph, "adjacency"):
         raise ValueError(f"graph must be a networkx graph, got {reprlib.repr(graph)}")
     adjacent = dict(graph.adjacency())

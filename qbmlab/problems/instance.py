@@ -10,7 +10,19 @@ from qbmlab.core.model import qubit_order
 
 @dataclass(frozen=True, repr=False)
 class Instance:
-    """A model, its least energy and a state that has it. Either is None where unknown."""
+    """A model, its least energy and a state that has it. Either is None where unknown.
+
+    Args:
+        bqm: The model.
+        optimum: The least energy, against which a campaign is scored.
+        planted: A state of that energy.
+
+    Example:
+        >>> import dimod, qbmlab as ql
+        >>> pair = dimod.BQM({"a": 0.5}, {"ab": -1}, 0, "SPIN")
+        >>> ql.Instance(pair, optimum=-1.5).optimum
+        -1.5
+    """
 
     bqm: dimod.BinaryQuadraticModel
     optimum: float | None = None

@@ -13,7 +13,18 @@ from qbmlab.thermal.sampling import draw_spins, mean_energy
 
 
 class BoltzmannSampler(Sampler):
-    """Measurements of ρ = e^(−βH) / Z in the Z basis, where H = E(Z) − Σ Γᵢ Xᵢ."""
+    """Measurements of ρ = e^(−βH) / Z in the Z basis, where H = E(Z) − Σ Γᵢ Xᵢ.
+
+    Example:
+        >>> import dimod, qbmlab as ql
+        >>> pair = dimod.BQM({"a": 0.5}, {"ab": -1}, 0, "SPIN")
+        >>> reads = ql.BoltzmannSampler().sample(pair, beta=2, gamma=0.5, num_reads=20, seed=0)
+        >>> reads.first.sample == {"a": -1, "b": -1}
+        True
+
+    References:
+        World lines in continuous time are from Rieger and Kawashima, Eur. Phys. J. B 9, 233 (1999).
+    """
 
     def sample(
         self,
@@ -29,12 +40,15 @@ class BoltzmannSampler(Sampler):
         """Draw `num_reads` equilibrium samples.
 
         Args:
+            bqm: The model.
             beta: The inverse temperature.
             gamma: The transverse field: a number, or a mapping in which a variable left out has none.
             method: "exact", "monte_carlo", or "auto", which chooses as `gibbs_state` does.
                 Monte Carlo, by world lines if Γ > 0, runs until its checks pass.
             max_sweeps: When Monte Carlo gives up, in sweeps of one chain summed over its replicas.
                 The default is about a minute's work.
+            num_reads: How many samples to return.
+            seed: For the random numbers.
 
         `info` holds `method` and `mean_energy`, the samples' mean classical energy with its `.error`.
         Monte Carlo adds `r_hat`, `autocorrelation_time`, `ladder` and more: see docs/large_models.md.

@@ -14,7 +14,7 @@ from qbmlab.core.model import Terms, read_model
 from qbmlab.core.progress import Progress
 from qbmlab.core.runtime import generator, num_threads, stream_key
 from qbmlab.montecarlo.couplings import lay_out
-from qbmlab.montecarlo.solvers.anneal import MOST_KNOTS, Plan, anneal, flip_range, geometric
+from qbmlab.montecarlo.solvers.anneal import MOST_KNOTS, SweepSchedule, anneal, flip_range, geometric
 from qbmlab.montecarlo.solvers.search import search, search_ladder
 from qbmlab.samplers.base import Sampler, starting_spins, to_sampleset
 
@@ -23,7 +23,21 @@ _COLDEST = 1e300
 
 
 def default_beta_range(bqm: dimod.BinaryQuadraticModel) -> list[float]:
-    """The annealer's default range: every flip has even odds at first, and the cheapest 1% in all at last."""
+    """The annealer's default range: every flip has even odds at first, and the cheapest 1% in all at last.
+
+    Args:
+        bqm: The model.
+
+    Returns:
+        The first and the last β.
+
+    Example:
+        >>> import dimod, qbmlab as ql
+        >>> pair = dimod.BQM({"a": 0.5}, {"ab": -1}, 0, "SPIN")
+        >>> hot, cold = ql.default_beta_range(pair)
+        >>> bool(0 < hot < 1 < cold)
+        True
+    """
     return _default_range(read_model(bqm).ising)
 
 
@@ -32,7 +46,18 @@ def _default_range(ising: Terms) -> list[float]:
 
 
 class SimulatedAnnealingSampler(Sampler):
-    """Simulated annealing, with neal's arguments, defaults and meaning."""
+    """Simulated annealing, with neal's arguments, defaults and meaning.
+
+    Example:
+        >>> import dimod, qbmlab as ql
+        >>> pair = dimod.BQM({"a": 0.5}, {"ab": -1}, 0, "SPIN")
+        >>> reads = ql.SimulatedAnnealingSampler().sample(pair, num_reads=20, seed=0)
+        >>> reads.first.sample == {"a": -1, "b": -1}
+        True
+
+    References:
+        Kirkpatrick, Gelatt and Vecchi, Science 220, 671 (1983).
+    """
 
     @property
     def parameters(self) -> dict[str, list[str]]:
@@ -61,6 +86,7 @@ class SimulatedAnnealingSampler(Sampler):
         """Anneal `num_reads` independent walkers, and return where each ends.
 
         Args:
+            bqm: The model.
             beta_range: The first and last β. The default follows the model's scale.
             num_reads: One, or one for each of `initial_states`, by default.
             num_sweeps: Passes over all the spins; 1000 by default.
@@ -71,6 +97,7 @@ class SimulatedAnnealingSampler(Sampler):
                 "random", "tile", or "none" to refuse.
             randomize_order: Pick each spin at random, with replacement, instead of in turn.
             proposal_acceptance_criteria: "Metropolis" or "Gibbs".
+            seed: For the random numbers.
 
         `info["resource"]` is the number of sweeps in one read. As in neal, the columns are sorted by label.
         """
@@ -91,7 +118,7 @@ class SimulatedAnnealingSampler(Sampler):
         else:
             beta_range = _default_range(model.ising) if beta_range is None else beta_range
             knots, num_steps = _smooth_schedule(beta_schedule_type, beta_range, num_sweeps, hold)
-        plan = Plan(knots, num_steps, hold, rule == "Gibbs", bool(randomize_order))
+        plan = SweepSchedule(knots, num_steps, hold, rule == "Gibbs", bool(randomize_order))
         couplings, key = lay_out(model.ising), stream_key(rng)
 
         prepared = perf_counter_ns()
@@ -167,7 +194,18 @@ def _custom_schedule(beta_schedule: Any, beta_range: Any, num_sweeps: Any, hold:
 
 
 class ParallelTemperingSampler(Sampler):
-    """Parallel tempering as a solver. For samples at one temperature, use `BoltzmannSampler`."""
+    """Parallel tempering as a solver. For samples at one temperature, use `BoltzmannSampler`.
+
+    Example:
+        >>> import dimod, qbmlab as ql
+        >>> pair = dimod.BQM({"a": 0.5}, {"ab": -1}, 0, "SPIN")
+        >>> reads = ql.ParallelTemperingSampler().sample(pair, num_reads=20, seed=0)
+        >>> reads.first.sample == {"a": -1, "b": -1}
+        True
+
+    References:
+        Hukushima and Nemoto, J. Phys. Soc. Jpn. 65, 1604 (1996).
+    """
 
     def sample(
         self,
@@ -188,6 +226,8 @@ class ParallelTemperingSampler(Sampler):
         The ladder is geometric. By default it spans the temperatures at which the model freezes.
 
         Args:
+            bqm: The model.
+            num_reads: One, or one for each of `initial_states`, by default.
             num_sweeps: Metropolis sweeps of every replica; neighbours may swap after each.
             num_replicas: Rungs of the ladder; by default about √(spins), from 8 to 64.
             beta_range: The hottest and coldest β.
@@ -195,6 +235,8 @@ class ParallelTemperingSampler(Sampler):
                 on the hottest rung and of the cheapest ones on the coldest (Bernal Neira et al.).
                 Give either, and the other is 50 or 1.
             initial_states: Where each read's coldest replica starts, as for `SimulatedAnnealingSampler`.
+            initial_states_generator: As there.
+            seed: For the random numbers.
 
         `info["resource"]` is sweeps × replicas, `info["ladder"]` the values of β, and
         `info["swap_rates"]` how often each pair of neighbours traded places.

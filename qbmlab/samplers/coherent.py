@@ -7,12 +7,23 @@ from qbmlab.core import checks
 from qbmlab.core.model import read_model
 from qbmlab.core.progress import Progress
 from qbmlab.core.runtime import generator, stream_key
-from qbmlab.montecarlo.solvers.cim import Machine, run_machine
+from qbmlab.montecarlo.solvers.cim import Dynamics, run_machine
 from qbmlab.samplers.base import Sampler, count_reads, to_sampleset
 
 
 class CoherentIsingSampler(Sampler):
-    """A coherent Ising machine with chaotic amplitude control (CIM-CAC)."""
+    """A coherent Ising machine with chaotic amplitude control (CIM-CAC).
+
+    Example:
+        >>> import dimod, qbmlab as ql
+        >>> pair = dimod.BQM({"a": 0.5}, {"ab": -1}, 0, "SPIN")
+        >>> reads = ql.CoherentIsingSampler().sample(pair, num_reads=20, seed=0)
+        >>> reads.first.sample == {"a": -1, "b": -1}
+        True
+
+    References:
+        Leleu, Yamamoto, McMahon and Aihara, Phys. Rev. Lett. 122, 040607 (2019).
+    """
 
     def sample(
         self,
@@ -34,13 +45,19 @@ class CoherentIsingSampler(Sampler):
         Knapsacks, whose couplings are nearly of rank one, suit it badly.
         `info["resource"]` is `num_steps`.
 
+        Args:
+            bqm: The model.
+            num_reads: How many samples to return.
+            num_steps: Of each trajectory.
+            seed: For the random numbers.
+
         Raises:
             ConvergenceError: A trajectory diverged.
         """
         model, rng = read_model(bqm), generator(seed)
         count = count_reads(num_reads, model)
         checks.fits_in_memory(f"num_reads={count}", 16 * count * len(model.variables), "draw them in batches")
-        machine = Machine(
+        machine = Dynamics(
             checks.integer("num_steps", num_steps, minimum=0),
             checks.number("pump", pump),
             checks.number("coupling", coupling, minimum=0),

@@ -17,19 +17,19 @@ from qbmlab.core.model import Terms
 _USUAL_ANNEAL, _READOUT, _PROGRAMMING = 20.0, 350.0, 25_000.0
 
 
-def layers(sampler: Any) -> Iterator[Any]:
+def layers(sampler: dimod.Sampler) -> Iterator[Any]:
     """A sampler, its child, and so on."""
     while sampler is not None:
         yield sampler
         sampler = _child(sampler)
 
 
-def _child(sampler: Any) -> Any:
+def _child(sampler: dimod.Sampler) -> Any:
     children = getattr(sampler, "children", None)
     return children[0] if children else vars(sampler).get("child") if hasattr(sampler, "__dict__") else None
 
 
-def keywords(sampler: Any) -> set[str]:
+def keywords(sampler: dimod.Sampler) -> set[str]:
     """Its `parameters`, and those that a composite names in its signature but forgets to list."""
     names = set(sampler.parameters)
     for layer in layers(sampler):
@@ -39,12 +39,12 @@ def keywords(sampler: Any) -> set[str]:
     return names
 
 
-def is_remote(sampler: Any) -> bool:
+def is_remote(sampler: dimod.Sampler) -> bool:
     """Whether each call is paid for: a QPU, or one of Leap's hybrid solvers."""
     return Qpu.behind(sampler) is not None or any("minimum_time_limit" in _properties(each) for each in layers(sampler))
 
 
-def _properties(sampler: Any) -> Mapping[str, Any]:
+def _properties(sampler: dimod.Sampler) -> Mapping[str, Any]:
     return getattr(sampler, "properties", None) or {}
 
 
@@ -52,7 +52,7 @@ class Qpu(NamedTuple):
     properties: Mapping[str, Any]
 
     @classmethod
-    def behind(cls, sampler: Any) -> "Qpu | None":
+    def behind(cls, sampler: dimod.Sampler) -> "Qpu | None":
         return next((cls(_properties(layer)) for layer in layers(sampler) if "j_range" in _properties(layer)), None)
 
     def anneal_time(self, options: Mapping[str, Any]) -> float:
@@ -76,7 +76,7 @@ class Qpu(NamedTuple):
             min(-low, high) / size if size else math.inf for (low, high), size in zip(ranges, sizes, strict=True)
         )
 
-    def chain_strength(self, given: Any, sampler: Any) -> Any:
+    def chain_strength(self, given: Any, sampler: dimod.Sampler) -> Any:
         """Ocean's default shrinks with the biases, so chains would break when a model is scaled down."""
         in_any_gauge = float(min(np.abs(self.properties["j_range"])))
         if given is None:
@@ -91,12 +91,12 @@ class Qpu(NamedTuple):
         return given
 
 
-def jobs_a_call(sampler: Any, options: Mapping[str, Any]) -> int:
+def jobs_a_call(sampler: dimod.Sampler, options: Mapping[str, Any]) -> int:
     """A composite that reverses spins sends a job, with all the reads, for each transform."""
     return max(options.get("num_spin_reversal_transforms", 1), 1) if _child(sampler) is not None else 1
 
 
-def embedding_once(sampler: Any) -> Any:
+def embedding_once(sampler: dimod.Sampler) -> Any:
     """The same sampler, but for keeping the embedding that it finds for a graph. The user's own is not changed."""
     if not any(hasattr(layer, "find_embedding") and not hasattr(layer, "embedding") for layer in layers(sampler)):
         return sampler
@@ -114,7 +114,7 @@ def embedding_once(sampler: Any) -> Any:
     return kept
 
 
-def without_scaling(sampler: Any) -> Any:
+def without_scaling(sampler: dimod.Sampler) -> Any:
     """A clique sampler always fills the QPU's range, so its embedding is used without it.
 
     Raises:
@@ -136,7 +136,7 @@ def without_scaling(sampler: Any) -> Any:
     return sampler if plain is child else _with_child(sampler, plain)
 
 
-def metered(sampler: Any, jobs: list[dimod.SampleSet]) -> Any:
+def metered(sampler: dimod.Sampler, jobs: list[dimod.SampleSet]) -> Any:
     """The same sampler, but for adding to `jobs` each result of its innermost layer, whose timing composites drop."""
     if (child := _child(sampler)) is not None:
         return _with_child(sampler, metered(child, jobs))

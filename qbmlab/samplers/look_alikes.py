@@ -76,6 +76,12 @@ class AnnealerLookAlike(Sampler):
         The protocol's keywords are those of `anneal`, and it lasts 20 µs by default. `num_sweeps` is by default 50 for
         each µs, which is a convention and no physics. Without `reinitialize_state`, each read of a reverse anneal
         starts where the last one ended.
+
+        Args:
+            bqm: The model.
+            num_reads: How many samples to return.
+            schedule, annealing_time, anneal_schedule, h_gain_schedule, initial_state: As for `anneal`.
+            seed: For the random numbers.
         """
         model, rng = read_model(bqm), generator(seed)
         timeline, time_ns, start = Protocol.of(
@@ -107,7 +113,18 @@ class AnnealerLookAlike(Sampler):
 
 
 class PathIntegralSampler(AnnealerLookAlike):
-    """Simulated quantum annealing: world lines in continuous imaginary time, read out at one time."""
+    """Simulated quantum annealing: world lines in continuous imaginary time, read out at one time.
+
+    Example:
+        >>> import dimod, qbmlab as ql
+        >>> pair = dimod.BQM({"a": 0.5}, {"ab": -1}, 0, "SPIN")
+        >>> reads = ql.PathIntegralSampler().sample(pair, num_reads=20, seed=0)
+        >>> reads.first.sample == {"a": -1, "b": -1}
+        True
+
+    References:
+        Santoro, Martoňák, Tosatti and Car, Science 295, 2427 (2002).
+    """
 
     def _anneal(self, run: _Run, spins: np.ndarray) -> None:
         lines = LinePopulation(run.ising, np.ones(spins.shape[1]), spins, run.timeline.a.max() / run.twice_kt)
@@ -119,7 +136,18 @@ class PathIntegralSampler(AnnealerLookAlike):
 
 
 class SpinVectorSampler(AnnealerLookAlike):
-    """Spin-vector Monte Carlo (Shin, Smith, Smolin and Vazirani): classical rotors, read out by their sign."""
+    """Spin-vector Monte Carlo (Shin, Smith, Smolin and Vazirani): classical rotors, read out by their sign.
+
+    Example:
+        >>> import dimod, qbmlab as ql
+        >>> pair = dimod.BQM({"a": 0.5}, {"ab": -1}, 0, "SPIN")
+        >>> reads = ql.SpinVectorSampler().sample(pair, num_reads=20, seed=0)
+        >>> reads.first.sample == {"a": -1, "b": -1}
+        True
+
+    References:
+        Shin, Smith, Smolin and Vazirani, arXiv:1401.7087.
+    """
 
     def _anneal(self, run: _Run, spins: np.ndarray) -> None:
         model = lay_out(run.ising)

@@ -26,7 +26,15 @@ _MOST_THERMALIZED, _CLOSE_ENOUGH = 13, 0.005
 
 
 class QuantumAnnealingSampler(Sampler):
-    """Measurements at the end of `anneal`."""
+    """Measurements at the end of `anneal`.
+
+    Example:
+        >>> import dimod, qbmlab as ql
+        >>> pair = dimod.BQM({"a": 0.5}, {"ab": -1}, 0, "SPIN")
+        >>> reads = ql.QuantumAnnealingSampler().sample(pair, num_reads=20, seed=0)
+        >>> reads.first.sample == {"a": -1, "b": -1}
+        True
+    """
 
     def sample(
         self,
@@ -54,6 +62,12 @@ class QuantumAnnealingSampler(Sampler):
         Given `beta`, it thermalizes instead: it rescales the model, pauses where the field is right for `gamma`,
         and quenches at once, all in 1 ms by default. `info["kl"]` is how close it came to that Gibbs state,
         and above 0.005 it raises a ConvergenceError.
+
+        Args:
+            bqm: The model.
+            num_reads: How many samples to return.
+            schedule, annealing_time, anneal_schedule, h_gain_schedule, initial_state, tolerance: As for `anneal`.
+            seed: For the random numbers.
         """
         model, rng, schedule = read_model(bqm), generator(seed), given_or_default(schedule)
         count, fields = count_reads(num_reads, model), set(np.abs(read_gamma(gamma, model.variables)).tolist())

@@ -32,7 +32,7 @@ class Thermostat:
     that is measured is right. Classical samples are always checked, unless they are BoltzmannSampler's.
     """
 
-    def __init__(self, sampler: Any, options: Mapping[str, Any] | None, rng: np.random.Generator) -> None:
+    def __init__(self, sampler: dimod.Sampler, options: Mapping[str, Any] | None, rng: np.random.Generator) -> None:
         checks.sampler(sampler)
         self.name = type(sampler).__name__
         self.sampler = hardware.embedding_once(hardware.without_scaling(sampler))

@@ -5,6 +5,9 @@ from typing import Any
 
 import dimod
 import numpy as np
+from numpy.typing import ArrayLike
+from qiskit.primitives import BaseSamplerV2
+from qiskit.transpiler import PassManager
 
 from qbmlab.circuits.shots import Device, Spending
 from qbmlab.circuits.thermal import prepare
@@ -17,7 +20,15 @@ _CLOSE_ENOUGH = 0.02
 
 
 class ThermalizationSampler(Sampler):
-    """Builds the circuit of `thermalize` and measures its system qubits, on Aer or on a Qiskit SamplerV2."""
+    """Builds the circuit of `thermalize` and measures its system qubits, on Aer or on a Qiskit SamplerV2.
+
+    Example:
+        >>> import dimod, qbmlab as ql
+        >>> pair = dimod.BQM({"a": 0.5}, {"ab": -1}, 0, "SPIN")
+        >>> reads = ql.ThermalizationSampler().sample(pair, method="elimination", num_reads=20, seed=0)
+        >>> reads.first.sample == {"a": -1, "b": -1}
+        True
+    """
 
     def sample(
         self,
@@ -28,18 +39,21 @@ class ThermalizationSampler(Sampler):
         num_reads: int = 1,
         method: str = "free_energy",
         num_layers: int | None = None,
-        initial_angles: Any = None,
+        initial_angles: ArrayLike | None = None,
         noise_model: Any = None,
-        sampler: Any = None,
+        sampler: BaseSamplerV2 | None = None,
         shots: int | None = None,
         num_jobs: int | None = None,
         max_shots: int | None = None,
-        pass_manager: Any = None,
+        pass_manager: PassManager | None = None,
         seed: int | None = None,
     ) -> dimod.SampleSet:
         """One shot for each read. The keywords are those of `thermalize`, but for these:
 
         Args:
+            bqm: The model.
+            num_reads: How many samples to return.
+            beta, gamma, method, num_layers, num_jobs, max_shots, pass_manager, seed: As for `thermalize`.
             noise_model: An Aer noise model. The circuit is first transpiled to its gates.
             sampler: A `SamplerV2` to run on in place of Aer. Its own seed, if it has one, fixes the shots.
             shots: If given, training too runs on that device, with this many shots a circuit.

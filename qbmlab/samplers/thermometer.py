@@ -74,6 +74,23 @@ def effective_beta(bqm: dimod.BinaryQuadraticModel, sampleset: Any) -> Temperatu
 
     `sampleset` is a SampleSet, a DataFrame with a column for each variable and perhaps `num_occurrences`, or an array
     in the model's order; of ±1, or 0 and 1. Errors assume that the reads are independent.
+
+    Args:
+        bqm: The model whose energy is E.
+        sampleset: The samples.
+
+    Returns:
+        A Temperature, with `beta` and the test of its `fit`.
+
+    Example:
+        >>> import dimod, qbmlab as ql
+        >>> pair = dimod.BQM({"a": 0.5}, {"ab": -1}, 0, "SPIN")
+        >>> reads = ql.BoltzmannSampler().sample(pair, beta=0.7, num_reads=20_000, seed=0)
+        >>> round(ql.effective_beta(pair, reads).beta, 1)
+        0.7
+
+    References:
+        Raymond, Yarkoni and Andriyash, Front. ICT 3, 23 (2016).
     """
     model = read_model(bqm)
     if not model.ising.largest_fields().any():

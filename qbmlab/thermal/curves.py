@@ -48,8 +48,10 @@ def thermodynamics(
 ) -> "pd.DataFrame":
     """The averages of `gibbs_state` at each of `betas`, all from one diagonalisation or one run of Monte Carlo.
 
-    The other arguments are those of `gibbs_state`. Monte Carlo also runs until the Binder cumulant is good to 0.01,
-    or in proportion to `precision`.
+    Args:
+        betas: The inverse temperatures.
+        bqm, gamma, method, precision, max_sweeps, seed: As for `gibbs_state`. Monte Carlo also runs until the Binder
+            cumulant is good to 0.01, or in proportion to `precision`.
 
     Returns:
         A row for each β, in the order given, with the column `beta` and these, each beside `<name>_error`.

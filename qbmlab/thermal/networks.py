@@ -1,28 +1,26 @@
 """Samples and ln Z of any product of tables by Monte Carlo. Evidence must have been `pruned` into it."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import numpy as np
 
-from qbmlab.core.checks import ConvergenceError
+from qbmlab.core.checks import ConvergenceError, TooLargeError
 from qbmlab.core.estimate import Estimate
 from qbmlab.core.model import Terms, read_model, to_bqm
-from qbmlab.core.progress import Progress
-from qbmlab.core.runtime import stream_key
 from qbmlab.exact.elimination import code_type
 from qbmlab.exact.factors import Factors, NotIsingError, to_ising
-from qbmlab.montecarlo.equilibrium import CHAINS, Chains
-from qbmlab.montecarlo.importance import follow
-from qbmlab.montecarlo.populations.base import Path
-from qbmlab.montecarlo.populations.factors import FactorPopulation
+from qbmlab.montecarlo.equilibrium import Chains
+from qbmlab.montecarlo.phases import Phases
 from qbmlab.thermal.measurement import Effort, Measurement
 from qbmlab.thermal.sampled import sampled_state
 from qbmlab.thermal.sampling import collect, draw_spins
 from qbmlab.thermal.tallies import Bridges
 
 _ADVICE = "Raise max_sweeps in sampler_options, or give more evidence"
-_QUENCH = np.geomspace(1, 8, 48)  # β
-_PENALTIES = np.append(np.linspace(0, 10, 40), np.geomspace(12, 1e4, 30))  # of a zero
-_SWEEPS_A_PENALTY = 8
-_ATTEMPTS_BY_SITES, _ATTEMPTS_BY_BLOCKS = 12, 6
+_MOST_NATS = 3e4  # they are summed in float32
+
+Result = TypeVar("Result")
 
 
 def draw_states(factors: Factors, count: int, rng: np.random.Generator, max_sweeps: int | None) -> np.ndarray:
@@ -34,8 +32,7 @@ def draw_states(factors: Factors, count: int, rng: np.random.Generator, max_swee
             draw_spins(ising, 1.0, np.zeros(is_free.sum()), count, rng, "monte_carlo", max_sweeps).states > 0
         )
         return rows
-    chains = Chains(_started(factors, rng), np.ones(1), rng, max_sweeps, _ADVICE)
-    return chains.converged(lambda chains: collect(chains, count)).states
+    return _converged(factors, rng, max_sweeps, lambda chains: collect(chains, count)).states
 
 
 def log_z(factors: Factors, effort: Effort, rng: np.random.Generator) -> Estimate:
@@ -49,11 +46,9 @@ def log_z(factors: Factors, effort: Effort, rng: np.random.Generator) -> Estimat
     def shortfall(bridges: Bridges) -> float:
         return (bridges.whole().error / effort.log_z_error(size)) ** 2
 
-    population = _started(factors, rng)
-    chains = Chains(population, np.ones(1), rng, effort.max_sweeps, _ADVICE)
     measure = Measurement(lambda chains: Bridges(chains.path), effort, shortfall, "log_z")
-    ratio = chains.converged(measure, from_zero=True).whole()
-    return Estimate(np.log(factors.sizes).sum() + population.offset + ratio, ratio.error)
+    ratio = _converged(factors, rng, effort.max_sweeps, measure, from_zero=True).whole()
+    return Estimate(np.log(factors.sizes).sum() + factors.bounds()[1].sum() + ratio, ratio.error)
 
 
 def _as_ising(factors: Factors) -> Terms | None:
@@ -64,30 +59,31 @@ def _as_ising(factors: Factors) -> Terms | None:
         return None
 
 
-def _started(factors: Factors, rng: np.random.Generator) -> FactorPopulation:
-    """Possible states, half of them disordered and half frozen, so that no phase is missed by all."""
-    population = FactorPopulation(factors, CHAINS, rng)
-    with Progress("Looking for likely states") as progress:
-        if factors.has_zero.any():
-            _find_support(population, rng, progress)
-        follow(population, Path(_QUENCH, _QUENCH), stream_key(rng), progress, walkers=np.arange(CHAINS // 2))
-    return population
-
-
-def _find_support(population: FactorPopulation, rng: np.random.Generator, progress: Progress) -> None:
-    """Bring every walker to a state of positive weight by making the zeros gradually dearer, again if it is trapped."""
-    trapped = np.arange(CHAINS)
-    sweeps = np.ones(_SWEEPS_A_PENALTY)
-    for attempt in range(_ATTEMPTS_BY_SITES + _ATTEMPTS_BY_BLOCKS):
-        if attempt == _ATTEMPTS_BY_SITES:
-            population.strengthen()
-            sweeps = np.ones(1)
-        for penalty in (*_PENALTIES, population.full_penalty):
-            population.set_penalty(penalty)
-            follow(population, Path(sweeps, sweeps), stream_key(rng), progress, walkers=trapped)
-        trapped = np.flatnonzero(np.isinf(population.factors.log_weights(population.states)))
-        if not len(trapped):
-            return
-    raise ConvergenceError(
-        "Gibbs sampling could not find states of positive probability; the evidence may be impossible"
-    )
+def _converged(
+    factors: Factors,
+    rng: np.random.Generator,
+    max_sweeps: int | None,
+    gather: Callable[[Chains], Result | None],
+    *,
+    from_zero: bool = False,
+) -> Result:
+    """`Chains.converged`; again with the strongest moves, if the chains lost a phase on the way."""
+    lows, highs = factors.bounds()
+    spread = np.bincount(factors.scopes.variables, (highs - lows)[factors.owners]).max(initial=0)
+    if spread > _MOST_NATS:
+        raise TooLargeError(
+            f"Gibbs sampling needs the tables of each variable to span under {_MOST_NATS:g} nats together, got "
+            f"{spread:.2g}; use net.at(beta) with a smaller beta, or map(method='search')"
+        )
+    phases = Phases(factors, rng)
+    while True:
+        chains = Chains(phases.population, np.ones(1), rng, max_sweeps, _ADVICE)
+        result = chains.converged(gather, from_zero=from_zero)
+        if not phases.has_lost_one(chains.frequencies):
+            return result
+        if not phases.population.strengthen():
+            raise ConvergenceError(
+                "the network has phases between which Gibbs sampling cannot pass, as when one variable decides many "
+                "others. Give that variable as evidence, each state in turn, and weigh the answers by log_z"
+            )
+        phases.restart()

@@ -64,6 +64,19 @@ def gibbs_state(
 
 
 def gibbs_distribution(bqm: Any, beta: float = 1.0, gamma: Gamma = 0.0) -> Distribution:
-    """The exact `gibbs_state(bqm, beta, gamma).distribution`, for up to 26 spins, or 13 with a transverse field."""
+    """The exact `gibbs_state(bqm, beta, gamma).distribution`, for up to 26 spins, or 13 with a transverse field.
+
+    Args:
+        bqm, beta, gamma: As for `gibbs_state`.
+
+    Returns:
+        The probabilities of measuring every qubit in the Z basis.
+
+    Example:
+        >>> import dimod, qbmlab as ql
+        >>> pair = dimod.BQM({"a": 0.5}, {"ab": -1}, 0, "SPIN")
+        >>> round(ql.gibbs_distribution(pair, beta=1).probability({"a": -1}), 3)
+        0.731
+    """
     system, beta = System.read(bqm, gamma), checks.number("beta", beta, minimum=0)
     return DenseState.quickest(system.hamiltonian(), system.states, beta).distribution

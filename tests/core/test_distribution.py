@@ -4,8 +4,7 @@ import math
 import dimod
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import qbmlab as ql
 from qbmlab.core.distribution import from_counts

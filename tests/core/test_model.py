@@ -2,8 +2,7 @@ import itertools
 
 import dimod
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import qbmlab as ql
 from tests.oracles import THREE, models

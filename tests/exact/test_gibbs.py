@@ -3,8 +3,7 @@ import networkx as nx
 import numpy as np
 import pytest
 import scipy.linalg
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from qiskit.quantum_info import (
     DensityMatrix,
     SparsePauliOp,

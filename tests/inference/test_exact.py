@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.stats
-from hypothesis import assume, given, settings
-from hypothesis import strategies as st
+from hypothesis import assume, given, settings, strategies as st
 
 import qbmlab as ql
 from tests.inference.networks import SPRINKLER, cases, joint, summed_to
@@ -21,6 +20,7 @@ def as_if_wide():
     """Prune, anneal the order, slice and keep fewer messages, however small the network."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("qbmlab.inference.exact._MOST_UNPRUNED", 1)
+        patch.setattr("qbmlab.inference.exact._MOST_LISTED_BITS", 1)
         patch.setattr("qbmlab.exact.search._BUDGET_AN_ENTRY", 1e4)
         patch.setattr("qbmlab.exact.search._MOST_NANOSECONDS", 1e6)
         patch.setattr("qbmlab.exact.slicing._WORTH_TWO_THREADS", 0)
@@ -159,6 +159,17 @@ def test_less_memory_gives_the_same_answers_within_it():
         net.log_z(method="exact", max_memory=100)
 
 
+def test_a_sliced_joint_and_a_marginal_map_keep_within_memory():
+    net = ql.MarkovNetwork.from_bqm(glass(24, coupling=0.2))
+    ample = net.query(range(16)).to_array()
+    tracemalloc.start()
+    tight = net.query(range(16), method="exact", max_memory=8e6).to_array()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8e6 and np.allclose(tight, ample)
+    assert net.map(variables=[0], max_memory=1e6) == net.query([0]).map()
+
+
 @given(cases(), st.integers(0, 1000))
 def test_soft_evidence_is_one_more_factor(case, seed):
     net, evidence, table, asked = case
@@ -194,6 +205,8 @@ TWO = {"a": 2, "b": 2}
         (lambda: SPRINKLER.marginals({"wet": {"yes": 1}}), "likelihood for each of 'no', 'yes'"),
         (lambda: SPRINKLER.marginals({"wet": {"no": -1, "yes": 1}}), "soft evidence on 'wet'.*non-negative"),
         (lambda: SPRINKLER.marginals({"wet": {"no": 0, "yes": 0}}), "impossible.*soft evidence on 'wet'"),
+        (lambda: SPRINKLER.at(1e8).marginals(method="gibbs"), "30000 nats"),
+        (lambda: SPRINKLER.marginals(seed="x"), "seed"),
         (lambda: SPRINKLER.log_weight({"wet": "no"}), "lacks 'rain'"),
         (lambda: SPRINKLER.map(method="bp"), "'exact', 'gibbs'"),
         (lambda: ql.MarkovNetwork(dict.fromkeys(range(20), 5)).query(range(20)), "GiB.*fewer variables"),

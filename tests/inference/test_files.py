@@ -4,8 +4,7 @@ from pathlib import Path
 import dimod
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import qbmlab as ql
 from tests.inference.networks import SPRINKLER, cases

@@ -72,6 +72,9 @@ def test_a_name_after_every_scope_in_another_hand_is_refused_only_if_the_order_m
     path.write_text(text.format("0 1 0 1"))
     assert ql.read_network(path).marginals()[2].to_array()[0] == pytest.approx(0.146)
     path.write_text(text.format("0 1 1 0"))
+    described = tmp_path / "described.uai"
+    described.write_text(path.read_text().replace(" # ", "   # P(").replace("P(c", "P(c | a, b"))
+    assert ql.read_network(described).marginals()[2].to_array()[0] == pytest.approx(0.166)
     with pytest.raises(ValueError, match="line 5: .*table_order='pyagrum' or 'specification'"):
         ql.read_network(path)
     assert ql.read_network(path, table_order="specification").marginals()[2].to_array()[0] == pytest.approx(0.166)
@@ -118,3 +121,14 @@ def test_c_lines_are_comments(tmp_path):
     path = tmp_path / "net.uai"
     path.write_text("c a MARKOV 2 network\n" + UAI.replace("\n\n", "\nc 4 entries\nc\n"))
     assert ql.read_network(path).marginals()[0].to_array() == pytest.approx([0.3, 0.7])
+
+
+def test_pgmpys_order_is_found_where_the_specifications_nearly_fits(tmp_path):
+    path = tmp_path / "net.uai"
+    path.write_text("BAYES 2  2 2  2  1 0  2 0 1  2 0.99 0.01  4 0.999 0.008 0.001 0.992")
+    assert ql.read_network(path).marginals({1: 1})[0].to_array()[0] == pytest.approx(0.00099 / 0.01091)
+
+
+def test_a_network_written_as_gz_reads_back(tmp_path):
+    ql.MarkovNetwork({0: 2}, [([0], [1, 3])]).write_uai(tmp_path / "net.uai.gz")
+    assert flat(ql.read_network(tmp_path / "net.uai.gz").marginals()) == pytest.approx([0.25, 0.75])

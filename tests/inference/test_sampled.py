@@ -1,3 +1,5 @@
+import contextlib
+
 import dimod
 import neal
 import networkx as nx
@@ -180,3 +182,31 @@ def test_a_search_too_short_for_elimination_finds_the_likeliest_state(zeros):
     net = potts(nx.grid_2d_graph(12, 12), 3, 1.0, zeros)
     found = net.map({(0, 0): 1}, method="search", sampler_options={"num_sweeps": 600}, seed=0)
     assert found[0, 0] == 1 and net.log_weight(found) == pytest.approx(net.log_weight(net.map({(0, 0): 1})))
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        [[0.25] * 4, [0.01, 0.01, 0.01, 0.97]],
+        [[1, 1, 1, 1], [0, 0, 0, 4]],
+        [[0.25] * 4, [0.01, 0.01, 0.01, 0.97], [0.8, 0.1, 0.05, 0.05]],
+    ],
+)
+@pytest.mark.parametrize("is_tree", [True, False])
+def test_no_class_of_a_hub_is_lost_in_silence(table, is_tree):
+    leaves = range(1, 26)
+    factors = [([0, leaf], table) for leaf in leaves]
+    states = {0: len(table), **dict.fromkeys(leaves, 4)}
+    exact = ql.MarkovNetwork(states, factors).log_z()
+    options = {"method": "gibbs", "seed": 0}
+    if not is_tree:  # no block can then hold the hub with many leaves
+        factors += [(pair, 1 + 1e-6 * np.eye(4)) for pair in nx.complete_graph(leaves).edges]
+        options["sampler_options"] = {"max_sweeps": 2000}
+    net = ql.MarkovNetwork(states, factors)
+    may_refuse = contextlib.nullcontext() if is_tree else contextlib.suppress(ql.ConvergenceError)
+    with may_refuse:
+        chance = net.query([0], num_reads=1000, **options).probability({0: 0})
+        assert abs(chance - 1 / len(table)) < 4 * chance.error
+    with may_refuse:
+        found = net.log_z(**options)
+        assert abs(found - exact) < 4 * found.error

@@ -5,8 +5,7 @@ import mpmath
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import qbmlab as ql
 from tests.learning.references import log_likelihoods

@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.linalg
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from qiskit.quantum_info import DensityMatrix, Pauli, PauliList, SparsePauliOp, Statevector, random_density_matrix
 
 import qbmlab as ql

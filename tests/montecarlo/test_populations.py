@@ -9,8 +9,7 @@ import pytest
 import scipy.linalg
 import scipy.special
 import scipy.stats
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import qbmlab as ql
 from qbmlab.core.model import read_model
@@ -65,7 +64,7 @@ def test_weights_of_a_population_of_factors_give_ln_z():
     factors = from_ising(read_model(bqm).ising, 1.0)
     population = FactorPopulation(factors, 2000, np.random.default_rng(0))
     log_weights = follow(population, Path(betas, betas), KEY, IDLE, weighed=True).log_weights
-    assert_weights_give(log_weights + population.offset, ql.gibbs_state(bqm).log_z - 10 * np.log(2))
+    assert_weights_give(log_weights + factors.bounds()[1].sum(), ql.gibbs_state(bqm).log_z - 10 * np.log(2))
 
 
 @pytest.mark.parametrize(("gamma", "pinned"), [(0.0, False), (0.0, True), (0.7, False)])

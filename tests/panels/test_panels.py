@@ -6,8 +6,7 @@ import dimod
 import ipywidgets
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from qiskit.quantum_info import SparsePauliOp, Statevector
 
 import qbmlab as ql

@@ -2,8 +2,7 @@ import dimod
 import networkx as nx
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import qbmlab as ql
 from tests.oracles import FOUR, glass, hamiltonian, models, operator, thermal

@@ -7,7 +7,9 @@ The energy is −ln(weight), less each table's least. A zero costs so much that 
 β = 0, so tempering carries walkers between regions that zeros keep apart.
 """
 
+import contextlib
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -15,9 +17,9 @@ import numpy as np
 from qbmlab.core.lanes import LANES, aligned, inlined, kernel, scratch
 from qbmlab.core.runtime import DONE, STOP, hashed
 from qbmlab.exact.buckets import Buckets, Work, decode, upward
-from qbmlab.exact.elimination import Plan, code_type, fill_uniforms, new_work
+from qbmlab.exact.elimination import Plan, code_type, fill_uniforms, new_work, roles_of
 from qbmlab.exact.factors import Factors, Scopes
-from qbmlab.exact.ordering import OBSERVED, SUMMED, Order, eliminate
+from qbmlab.exact.ordering import SUMMED, Order, eliminate
 from qbmlab.montecarlo.moves.sites import Sites, lane_logs, sweep_sites, weigh
 from qbmlab.montecarlo.noise import seed_lanes
 from qbmlab.montecarlo.populations.base import Path, Replicas, copy_state, reweigh_by_energy
@@ -28,11 +30,7 @@ _NEVER = 25.0  # nats by which all the impossible states together are rarer than
 
 
 class FactorPopulation(Replicas):
-    """`count` random walkers, of which many may be impossible. Evidence must have been `pruned` into the factors.
-
-    Attributes:
-        offset: What ln(weight) has beyond −energy.
-    """
+    """`count` random walkers, of which many may be impossible. Evidence must have been `pruned` into the factors."""
 
     unit = 1.0
     lanes = LANES
@@ -48,7 +46,6 @@ class FactorPopulation(Replicas):
         self.cost = self._sites.cost
         self.states = rng.integers(factors.sizes, size=(count, len(factors.sizes))).astype(code_type(factors.sizes))
         lows, highs = factors.bounds()
-        self.offset = float(highs.sum())
         self.full_penalty = float((highs - lows).sum() + np.log(factors.sizes).sum()) + _NEVER
         self.set_penalty(self.full_penalty)
 
@@ -59,6 +56,16 @@ class FactorPopulation(Replicas):
     def set_penalty(self, penalty: float) -> None:
         """Change the cost of a zero under the walkers."""
         self._logs = lane_logs(self.factors.softened(penalty))
+
+    @contextlib.contextmanager
+    def holding(self, variables: np.ndarray) -> Iterator[None]:
+        """A block in which single moves leave these variables alone."""
+        sites = self._sites
+        self._sites = sites._replace(variables=sites.variables[~np.isin(sites.variables, variables)])
+        try:
+            yield
+        finally:
+            self._sites = sites
 
     def strengthen(self) -> bool:
         if self._has_blocks:
@@ -107,7 +114,7 @@ class FactorPopulation(Replicas):
 
 def _cover(factors: Factors, rng: np.random.Generator) -> list[Plan]:
     """Plans that between them free every variable; a few more where zeros make some move only together."""
-    roles = np.where(factors.sizes > 1, SUMMED, OBSERVED)
+    roles = roles_of(factors, factors.fixed, (), ())
     times_freed = np.where(roles == SUMMED, 0, np.iinfo(int).max // 2)
     times_wanted = 3 if factors.has_zero.any() else 1
     widest = float(max(_WIDEST, factors.sizes.max()))

@@ -26,7 +26,7 @@ from qbmlab.montecarlo.populations.base import in_model_units
 MOST_KNOTS = 2**16
 
 
-class Plan(NamedTuple):
+class SweepSchedule(NamedTuple):
     """`num_steps` values of β, spread evenly along the line through `knots`, each held for `hold` sweeps.
 
     A smooth schedule needs few knots, so a long run needs no long array.
@@ -66,7 +66,7 @@ def flip_range(ising: Terms, hot_chance: float, cold_chance: float) -> tuple[flo
 
 
 def anneal(
-    model: Couplings, samples: np.ndarray, plan: Plan, key: np.uint64, progress: Progress, first_read: int = 0
+    model: Couplings, samples: np.ndarray, plan: SweepSchedule, key: np.uint64, progress: Progress, first_read: int = 0
 ) -> None:
     """Anneal each ±1 row of `samples` in place. Progress counts one sweep of one read."""
     plan = plan._replace(knots=in_model_units(plan.knots, model.unit))
@@ -89,7 +89,7 @@ def _anneal(
     samples: np.ndarray,
     width: int,
     first_block: int,
-    plan: Plan,
+    plan: SweepSchedule,
     key: np.uint64,
     walkers: Walkers,
     signal: np.ndarray,

@@ -35,7 +35,7 @@ _PATIENCE, _NOISE, _LARGEST_ERROR = 2000.0, 0.5, 32.0
 _NOISE_EVERY = 16
 
 
-class Machine(NamedTuple):
+class Dynamics(NamedTuple):
     num_steps: int
     pump: float
     coupling: float
@@ -44,7 +44,7 @@ class Machine(NamedTuple):
 
 
 def run_machine(
-    ising: Terms, machine: Machine, count: int, key: np.uint64, progress: Progress
+    ising: Terms, machine: Dynamics, count: int, key: np.uint64, progress: Progress
 ) -> tuple[np.ndarray, np.ndarray]:
     """The best signs that each shot saw, and whether its amplitudes stayed finite. Progress counts a step of a shot."""
     model = lay_out(ising)
@@ -98,7 +98,7 @@ def _spectral_range(terms: Terms, unit: float) -> tuple[float, float]:
 @kernel
 def _run(
     model: Couplings,
-    machine: Machine,
+    machine: Dynamics,
     scale: float,
     highest: float,
     key: np.uint64,

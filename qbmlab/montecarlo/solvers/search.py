@@ -14,11 +14,11 @@ from qbmlab.montecarlo.moves.spins import random_spins
 from qbmlab.montecarlo.noise import METROPOLIS
 from qbmlab.montecarlo.populations.base import Path
 from qbmlab.montecarlo.populations.spins import SpinPopulation
-from qbmlab.montecarlo.solvers.anneal import Plan, anneal, geometric
+from qbmlab.montecarlo.solvers.anneal import SweepSchedule, anneal, geometric
 from qbmlab.montecarlo.tempering import Recording, temper
 
 _SPINS_AT_ONCE, _LEAST_CHAINS_AT_ONCE = 2**23, 16
-_DESCENT = Plan(np.array([1e300]), num_steps=1, hold=8)
+_DESCENT = SweepSchedule(np.array([1e300]), num_steps=1, hold=8)
 _COSTS_WANTED = 200
 _FREE = 1e-9  # of a spin's largest field: what is left where its biases cancel
 # Temperatures, as shares of what the flips of a soft, a median and a stiff spin cost.
