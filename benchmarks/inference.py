@@ -87,7 +87,7 @@ def marginals():
 
 def refusal(net):
     try:
-        net.marginals(method="exact")
+        afresh(net).marginals(method="exact")
     except ql.TooLargeError:
         return
     raise AssertionError("the grid was not refused")

@@ -13,7 +13,7 @@ from qbmlab.core.checks import ConvergenceError
 from qbmlab.core.lane_math import cos_sin
 from qbmlab.core.lanes import LANES, aligned, kernel, load, permuted, store
 from qbmlab.core.progress import Progress
-from qbmlab.core.runtime import DONE, STOP, run_blocks
+from qbmlab.core.runtime import DONE, STOP, run_blocks, side_by_side
 
 _DRIFTS = np.array([0.0792036964311957, 0.353172906049774, -0.0420650803577195])
 _KICKS = np.array([0.209515106613362, -0.143851773179818])
@@ -67,15 +67,23 @@ class Closed:
 
     def final(self, tolerance: float) -> tuple[np.ndarray, float, int]:
         """The distribution, its error in total variation, and the refinement that gave it."""
-        previous, refinement = None, 1
         with Progress("Evolving the state vector") as progress:
-            while refinement * self.nanoseconds < _MOST_NANOSECONDS:
+
+            def chances_at(refinement: int) -> np.ndarray:
                 *_, state = self.states(np.array([0.0, 1.0]), refinement, progress)
-                chances = np.abs(state) ** 2
+                return np.abs(state) ** 2
+
+            found: list[np.ndarray] = []
+            refinement = 2
+            while refinement * self.nanoseconds < _MOST_NANOSECONDS:
+                if found:
+                    found = [found[-1], chances_at(refinement)]
+                else:
+                    found = list(side_by_side(lambda: chances_at(1), lambda: chances_at(2), self.nanoseconds))
                 # Halving the steps cuts the error sixteenfold; count on a quarter of that.
-                if previous is not None and (error := np.abs(chances - previous).sum() / 8) <= tolerance:
-                    return chances, float(error), refinement
-                previous, refinement = chances, 2 * refinement
+                if (error := np.abs(found[1] - found[0]).sum() / 8) <= tolerance:
+                    return found[1], float(error), refinement
+                refinement *= 2
         raise ConvergenceError(f"the state vector cannot reach tolerance={tolerance:g} in reasonable time")
 
     def states(self, grid: np.ndarray, refinement: int, progress: Progress) -> Iterator[np.ndarray]:
