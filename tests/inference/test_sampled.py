@@ -83,7 +83,9 @@ class Device(dimod.Sampler):
 
 
 @pytest.mark.parametrize(
-    "sampler", [neal.SimulatedAnnealingSampler(), ql.Neal(), ql.BoltzmannSampler(), Device()], ids=repr
+    "sampler",
+    [neal.SimulatedAnnealingSampler(), ql.Neal(), ql.BoltzmannSampler(), Device()],
+    ids=lambda sampler: type(sampler).__name__,
 )
 @pytest.mark.parametrize(
     ("bqm", "beta"), [(FOUR, 1 / 3), (FOUR, 1e-3), (FOUR.binary, 2), (glass(nx.grid_2d_graph(5, 6)), 0.6)]
