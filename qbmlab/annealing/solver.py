@@ -34,7 +34,7 @@ _STRICTNESS = 300, 5000  # the tolerance over the error of one step
 _SHARE_FOR_LEVELS = 0.85  # of the tolerance, since shorter steps cost less than more levels
 _HOPELESS = 0.25  # an error that more levels will not cure
 _MOST_WITH_QUICK_LEVELS, _MOST_WITH_MANY_LEVELS = 12, 13  # qubits
-_MOST_UNIT = 1e5  # of a typical field, beyond which θ cannot resolve a weak one
+_WIDEST_RANGE = 1e5  # of a typical field over a weak one, beyond which θ cannot resolve the latter
 
 
 class Solution(NamedTuple):
@@ -73,9 +73,11 @@ class Solver:
                 f"initial_state lies too high for the {self._most_levels} levels that an anneal of {self._qubits} "
                 "qubits can keep; start from a lower state, or use PathIntegralSampler"
             )
-        if self._landscape.path.unit > _MOST_UNIT:
+        fields = self._landscape.path.ising.largest_fields()
+        if (self._landscape.path.unit > _WIDEST_RANGE * np.maximum(fields[fields > 0], 1)).any():
             raise checks.TooLargeError(
-                f"an open or long anneal needs biases below {_MOST_UNIT:g}; fix such spins with clamp"
+                f"an open or long anneal needs the spins' fields within {_WIDEST_RANGE:g} times of each other; "
+                "fix the strongly held spins with clamp"
             )
         for solution in self._attempts(counts):
             if solution.error <= self._tolerance:

@@ -22,6 +22,7 @@ from qbmlab.exact.basis import all_energies
 from qbmlab.exact.spectrum import eigh
 
 _TRACE = 1e-4  # of A / B: so much of the field is kept, to order degenerate classical levels
+_LEAST_TRACE = 1e-9  # that θ can resolve
 DEGENERATE = 1e-8
 _NODE_SPACING = math.pi / 40
 _POINTER = 1e-5  # the weight of a random field, which decides among levels that nothing else tells apart
@@ -35,7 +36,8 @@ class AnnealPath:
         self.timeline = timeline
         self.qubits = len(ising.linear)
         self.unit = ising.typical_field()
-        self.trace = _TRACE / max(self.unit, 1)  # cot θ at the last; one strong bias must not enlarge it
+        # cot θ at the last. One strong bias must not enlarge the field that the weak ones are left with.
+        self.trace = max(_TRACE / max(self.unit, 1), _LEAST_TRACE)
         self.last_angle = math.pi / 2 - self.trace
         self.energies = all_energies(ising._replace(offset=0.0)) / self.unit
 

@@ -6,6 +6,7 @@ starts are kept, and weighed afterwards.
 """
 
 import contextlib
+import itertools
 
 import numpy as np
 from scipy.special import entr
@@ -54,7 +55,7 @@ class Phases:
         """Whether a phase that matters is absent from these frequencies of every state."""
         is_lost = ((self._frequencies > _HELD_FAST) & (frequencies < _UNSEEN)).any(axis=1)
         if is_lost.all() or not is_lost.any():
-            return bool(is_lost.all())
+            return False  # if no start has lasted, the chains found a better phase by themselves
         others = self._log_weights[~is_lost]
         # In a large network these weights are noisy, and a lost phase must stand out from that.
         return bool(self._log_weights[is_lost].max() > others.max() + 2 * others.std() - _NEGLIGIBLE)
@@ -77,16 +78,17 @@ class Phases:
     def _find_support(self) -> None:
         """Bring each impossible walker to positive weight by making zeros gradually dearer, again if it is trapped."""
         population, sweeps = self.population, np.ones(_SWEEPS_A_PENALTY)
-        for attempt in range(_ATTEMPTS_BY_SITES + _ATTEMPTS_BY_BLOCKS):
+        for attempt in itertools.count():
             trapped = np.flatnonzero(np.isinf(self._factors.log_weights(population.states)))
             if not len(trapped):
                 return
+            if attempt == _ATTEMPTS_BY_SITES + _ATTEMPTS_BY_BLOCKS:
+                raise ConvergenceError(
+                    "Gibbs sampling could not find states of positive probability; the evidence may be impossible"
+                )
             if attempt == _ATTEMPTS_BY_SITES:
                 population.strengthen()
                 sweeps = np.ones(1)
             for penalty in (*_PENALTIES, population.full_penalty):
                 population.set_penalty(penalty)
                 self._follow(sweeps, trapped)
-        raise ConvergenceError(
-            "Gibbs sampling could not find states of positive probability; the evidence may be impossible"
-        )

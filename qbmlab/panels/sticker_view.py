@@ -36,7 +36,7 @@ def budget(sticker: Sticker) -> Panel:
             max(spent, budgets[0]) if math.isclose(spent, budgets[0], rel_tol=_SHOWN) else spent
         )
         rounded = float(f"{spent:.4g}")
-        text = f"For a budget of {rounded:,.10g}, run {advice(best)}. Expect {sticker.metric} {_score(best)}."
+        text = f"For a budget of {rounded:.10g}, run {advice(best)}. Expect {sticker.metric} {_score(best)}."
         if others:
             text += " Others: " + "; ".join(f"{other.solver} {_score(other)}" for other in others) + "."
         figure = go.Figure(curves)

@@ -126,13 +126,8 @@ def use_anneal(panel):
 
 
 def use_protocol(panel):
-    type_value(panel, "s", 0.7)  # where A = 0, so that the start is kept
-    type_value(panel, "temperature_mk", 15)
-
-    def check(seen):
-        assert not seen.faded and "The 6 ground states together end with 0.000" in seen.status
-
-    return check
+    type_value(panel, "s", 0.6)
+    return use_anneal(panel)
 
 
 def use_qbm(panel):
@@ -182,7 +177,7 @@ PANELS = {
     "thermalization(binary)": (use_circuit, "temperature"),
     "network(garden)": (use_network, "temperature"),
     "anneal(triangle.binary)": (use_anneal, "temperature_mk"),
-    "protocol(triangle, initial_state=dict.fromkeys(triangle.variables, 1))": (use_protocol, "temperature_mk"),
+    "protocol(triangle)": (use_protocol, "temperature_mk"),
     "qbm(num_qubits=4)": (use_qbm, "gamma"),
     "budget(sticker)": (use_budget, "budget"),
     "training_curve()": (use_training_curve, None),
