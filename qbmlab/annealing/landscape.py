@@ -63,7 +63,8 @@ class Landscape:
         """The lowest `count` levels, on the rate equation's grid with its steps halved so many times."""
         missing = [each for each in halvings if (spectrum.count, count, each) not in self._rates]
         if missing:
-            grids = [_halved(self._coarse_grid(spectrum), each) for each in missing]
+            coarse = self._coarse_grid(spectrum)
+            grids = [_halved(coarse, each) for each in missing]
             for each, grid, found in zip(missing, grids, passages(spectrum, count, grids), strict=True):
                 self._rates[spectrum.count, count, each] = Rates(spectrum, grid, found)
         return [self._rates[spectrum.count, count, each] for each in halvings]

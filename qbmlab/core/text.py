@@ -22,6 +22,10 @@ def at_line(line: int, cause: str, kind: type[ValueError] = ValueError) -> Value
     return kind(f"line {line}: {cause}")
 
 
+def line_of(text: str, offset: int) -> int:
+    return 1 + text.count("\n", 0, offset)
+
+
 def parse_text(path: PathLike, parse: Callable[[str], T], read_as: str) -> T:
     """`parse` of the text of a file, which may be a .gz, with the file named in any complaint."""
     path = Path(path)

@@ -9,7 +9,7 @@ import numpy as np
 
 from qbmlab.core import checks
 from qbmlab.core.rows import States
-from qbmlab.core.text import at_line
+from qbmlab.core.text import at_line, line_of
 from qbmlab.inference.tables import ROW_TOLERANCE
 
 _SKIPPED = r"(?:\s+|//[^\n]*|#[^\n]*|/\*.*?\*/)*+"
@@ -32,7 +32,7 @@ class _Reader:
         self.text, self.start, self.end = text, 0, first.start() if first else 0
 
     def problem(self, message: str, start: int | None = None, kind: type[ValueError] = ValueError) -> ValueError:
-        return at_line(1 + self.text.count("\n", 0, self.start if start is None else start), message, kind)
+        return at_line(line_of(self.text, self.start if start is None else start), message, kind)
 
     def next(self) -> str:
         match = _TOKEN.match(self.text, self.end)

@@ -88,7 +88,7 @@ class Exact:
         """ln P of each joint state of the kept variables, the last varying fastest."""
         logs = self._plan.log_table(self._factors.logs, self._observed)
         logs -= log_sum(logs)
-        axes = [variable for variable in self._kept if self._sizes[variable] > 1]
+        axes = self._axes
         shape = self._sizes[axes].tolist()
         if len(logs) == math.prod(shape):
             return logs
@@ -101,13 +101,18 @@ class Exact:
         """State numbers, of which those of the maximised variables are jointly the likeliest."""
         if self._kept:
             row = np.zeros(len(self._sizes), int)
-            axes = [variable for variable in self._kept if self._sizes[variable] > 1]
+            axes = self._axes
             row[axes] = np.unravel_index(self.joint().argmax(), self._sizes[axes].tolist())
             return row
         return self._widened(self._plan.best(self._factors.logs, self._observed))
 
     def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
         return self._widened(self._plan.sample(self._factors.logs, self._observed, count, rng))
+
+    @property
+    def _axes(self) -> list[int]:
+        """Of the joint: the kept variables that have more than one state."""
+        return [variable for variable in self._kept if self._sizes[variable] > 1]
 
     def _possible_states(self, variable: int) -> np.ndarray:
         if self._restricted is not None:

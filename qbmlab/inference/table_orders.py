@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from qbmlab.core.text import at_line
+from qbmlab.core.text import at_line, line_of
 from qbmlab.exact.factors import Factors
 from qbmlab.inference.tables import ROW_TOLERANCE
 
@@ -45,7 +45,7 @@ def _bayesian(factors: Factors, text: str, table_order: str | None) -> Factors:
             return as_pyagrum
         if not np.array_equal(as_pyagrum.logs, factors.logs):
             raise at_line(
-                1 + text.count("\n", 0, named[0].start()),
+                line_of(text, named[0].start()),
                 "a name follows every scope, as in pyAgrum's files, whose tables are in an order of their own. "
                 "Pass table_order='pyagrum' or 'specification'",
             )
@@ -83,7 +83,7 @@ def _by_comments(text: str, num_tables: int) -> Layout:
         listed = comments[table][1].replace(",", " ").split()
         names = list(map(str, scope))
         if sorted(listed) != sorted(names):
-            line = 1 + text.count("\n", 0, comments[table].start())
+            line = line_of(text, comments[table].start())
             raise at_line(line, f"this comment of pyAgrum's should list the table's variables, {scope}, in some order")
         return [names.index(name) for name in reversed(listed)]
 

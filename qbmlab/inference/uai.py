@@ -11,7 +11,7 @@ import numpy as np
 
 from qbmlab.core import checks
 from qbmlab.core.logs import log_of
-from qbmlab.core.text import at_line
+from qbmlab.core.text import at_line, line_of
 from qbmlab.exact.factors import Factors, lay_out_scopes
 from qbmlab.inference.table_orders import in_specified_order
 
@@ -55,7 +55,7 @@ def parse_model(text: str, table_order: str | None = None) -> Factors:
     header = _HEADER.search(text)
     if header is None:
         raise ValueError(f"no line says MARKOV or BAYES; the file starts {text[:40]!r}")
-    words = _Words(text[header.end() :], 1 + text.count("\n", 0, header.end()))
+    words = _Words(text[header.end() :], line_of(text, header.end()))
     sizes = words.integers("the numbers of states", words.integers("the number of variables", 1)[0], least=1)
     if sum(sizes) > MOST_STATES:
         raise words.problem(

@@ -9,7 +9,7 @@ import numpy as np
 
 from qbmlab.core import checks
 from qbmlab.core.store import PathLike
-from qbmlab.core.text import at_line, parse_text
+from qbmlab.core.text import at_line, line_of, parse_text
 from qbmlab.problems.instance import Instance
 
 MOST_VARIABLES = 10_000_000
@@ -84,16 +84,12 @@ def _named_only(i: np.ndarray, j: np.ndarray, biases: np.ndarray, vartype: dimod
     return _from_entries(len(labels), i, j, biases, vartype).relabel_variables(dict(enumerate(labels.tolist())))
 
 
-def _line_of(match: re.Match[str]) -> int:
-    return 1 + match.string.count("\n", 0, match.start())
-
-
 def _refuse_another_format(text: str, format: str) -> None:
     if format != "qbsolv" and (program := _PROGRAM_LINE.search(text)):
-        raise at_line(_line_of(program), "`p qubo` marks a qbsolv file; pass format='qbsolv'")
+        raise at_line(line_of(text, program.start()), "`p qubo` marks a qbsolv file; pass format='qbsolv'")
     header = None if format == "coo" else _VARTYPE.search(text)
     if header and (format, header[1].upper()) not in (("ising", "SPIN"), ("qbsolv", "BINARY")):
-        raise at_line(_line_of(header), "`vartype` marks one of dimod's COO files; pass format='coo'")
+        raise at_line(line_of(text, header.start()), "`vartype` marks one of dimod's COO files; pass format='coo'")
 
 
 def _coo_vartype(text: str, stated: dimod.Vartype | None) -> dimod.Vartype:
@@ -101,7 +97,9 @@ def _coo_vartype(text: str, stated: dimod.Vartype | None) -> dimod.Vartype:
         name = header[1].upper()
         allowed = ("SPIN", "BINARY") if stated is None else (stated.name,)
         if name not in allowed:
-            raise at_line(_line_of(header), f"the vartype must be {' or '.join(allowed)}, got {header[1][:40]!r}")
+            raise at_line(
+                line_of(text, header.start()), f"the vartype must be {' or '.join(allowed)}, got {header[1][:40]!r}"
+            )
         stated = dimod.Vartype[name]
     if stated is None:
         raise ValueError("it has no line `# vartype=...`; pass vartype='SPIN' or 'BINARY'")
@@ -112,7 +110,7 @@ def _qbsolv_entries(text: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     program = _PROGRAM_LINE.search(text)
     if program is None:
         raise ValueError("it has no line `p qubo topology most_nodes nodes couplers`")
-    line, counts = _line_of(program), re.findall(r"[^\s,;\"]+", _COMMENT.sub("", program[1]))[-2:]
+    line, counts = line_of(text, program.start()), re.findall(r"[^\s,;\"]+", _COMMENT.sub("", program[1]))[-2:]
     if len(counts) < 2 or not all(count.isdecimal() and len(count) < 19 for count in counts):
         raise at_line(line, "it must end with the numbers of nodes and of couplers")
     rows = _C_COMMENT.sub("", text[program.end() :]).splitlines()
